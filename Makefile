@@ -6,7 +6,7 @@ FIRST_SEED ?= 1000
 SEEDS ?= 2000
 FUZZ_SECONDS ?= 300
 
-.PHONY: build dist image run cluster demo test-tools test test-large test-kubernetes clippy lint format soak fuzz bench prepare
+.PHONY: build dist image run cluster demo test-tools test test-large test-kubernetes clippy lint format soak record fuzz bench prepare
 
 build: prepare
 	cargo build --locked --release --package warren
@@ -66,6 +66,11 @@ format: $(VENV)/.installed
 
 soak: prepare
 	cargo run --locked --package warren-sim -- --seed $(FIRST_SEED) --count $(SEEDS)
+
+# Run once for each new version, on the commit that releases it. The second step reads what the first has written.
+record: prepare
+	cargo test --locked --workspace --lib -- --ignored --exact tests::recorded::record
+	cargo test --locked --workspace --lib -- --ignored tests::recorded_
 
 bench: build $(VENV)/.installed
 	$(VENV)/python scripts/benchmark.py $(SCENARIOS)

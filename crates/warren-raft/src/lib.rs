@@ -15,6 +15,9 @@ mod storage;
 mod survey;
 mod types;
 
+#[cfg(test)]
+mod tests;
+
 use std::sync::Arc;
 
 use bytes::Bytes;

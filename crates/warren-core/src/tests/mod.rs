@@ -6,9 +6,11 @@ mod invariants;
 mod leases;
 mod random_walk;
 mod receipts;
+mod recorded;
 mod routing;
 mod sweeps;
 mod tables;
+mod walk;
 mod work_queue;
 
 use std::sync::Arc;

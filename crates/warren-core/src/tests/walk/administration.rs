@@ -1,0 +1,98 @@
+//! The walk's changes to virtual hosts, users and definitions. They leave its own clients their access.
+
+use rand::RngExt;
+
+use super::super::*;
+use super::Walk;
+use crate::access::{PasswordHash, Permissions, VhostLimit, VhostSpec};
+use crate::command::Administration;
+use crate::definitions::{Definitions, OnConflict};
+use crate::policy::{AppliesTo, Policy};
+use crate::{ConnectionId, Name};
+
+impl Walk {
+    fn vhost_spec(&mut self, name: Name) -> VhostSpec {
+        VhostSpec {
+            name,
+            description: "of the walk".into(),
+            tags: vec!["test".into()],
+            default_queue_type: self.pick(&[None, Some("quorum".into())]),
+            max_connections: self.pick(&[None, Some(5)]),
+            max_queues: self.pick(&[None, Some(5)]),
+        }
+    }
+
+    fn user(&mut self, name: Name) -> User {
+        let passwords = [
+            None,
+            Some(PasswordHash::Sha256("short".into())),
+            Some(PasswordHash::Sha512("long".into())),
+            Some(PasswordHash::Argon2("$argon2id$".into())),
+        ];
+        User { name, password: self.pick(&passwords), tags: vec!["monitoring".into()] }
+    }
+
+    fn definitions(&mut self, vhost: Name, user: Name) -> Definitions {
+        let policy = Policy {
+            pattern: "^imported".into(),
+            applies_to: self.pick(&AppliesTo::NAMES).1,
+            priority: -3,
+            definition: table([("max-length", Value::I32(9))]),
+        };
+        let queue = QueueSpec { name: "imported".into(), durable: !self.one_in(4), ..QueueSpec::default() };
+        let binding = BindingSpec {
+            source: "imported".into(),
+            target: Target::Queue("imported".into()),
+            key: "#".into(),
+            arguments: Table::default(),
+        };
+        Definitions {
+            vhosts: vec![self.vhost_spec(vhost.clone())],
+            limits: vec![(vhost.clone(), VhostLimit::MaxQueues, Some(50))],
+            users: vec![self.user(user.clone())],
+            permissions: vec![(vhost.clone(), user, Permissions::all())],
+            policies: vec![(vhost.clone(), "imported".into(), policy)],
+            queues: vec![(vhost.clone(), queue)],
+            exchanges: vec![(vhost.clone(), ExchangeSpec::durable("imported", ExchangeKind::Topic))],
+            bindings: vec![(vhost, binding)],
+            parameters: vec![("imported".into(), "true".into())],
+            cluster_name: self.pick(&[None, Some("imported".into())]),
+        }
+    }
+
+    pub(super) fn administration(&mut self, client: Client) -> Administration {
+        let vhost = Name::from(self.pick(&["north", "south"]));
+        let user = Name::from(self.pick(&["ann", "bob"]));
+        let digest = self.pick(&["one", "two"]).into();
+        match self.rng.random_range(0..18) {
+            0 => Administration::PutVhost(self.vhost_spec(vhost)),
+            1 => Administration::DescribeVhost(self.vhost_spec(vhost)),
+            2 => {
+                let limit = self.pick(&[VhostLimit::MaxConnections, VhostLimit::MaxQueues]);
+                Administration::LimitVhost { vhost, limit, value: self.pick(&[None, Some(3)]) }
+            }
+            3 => Administration::DeleteVhost(vhost),
+            4 => Administration::PutUser(self.user(user)),
+            5 => Administration::PutUserTags { user, tags: vec!["management".into()] },
+            6 => Administration::DeleteUser(user),
+            7 => {
+                let permissions = Permissions { read: "^a$".into(), ..Permissions::all() };
+                Administration::PutPermissions { vhost, user, permissions }
+            }
+            8 => Administration::DeletePermissions { vhost, user },
+            9 => Administration::NameCluster(vhost),
+            10 => Administration::PutParameter { name: vhost, value: "[1]".into() },
+            11 => Administration::DeleteParameter(vhost),
+            12 => {
+                let connections = vec![ConnectionId { epoch: client.epoch, serial: client.connection }];
+                Administration::CloseConnections { connections, reason: "by the walk".into() }
+            }
+            13 => Administration::BeginSession { user, digest },
+            14 => Administration::EndSession { user, digest },
+            _ => {
+                let on_conflict = self.pick(&[OnConflict::Keep, OnConflict::Refuse]);
+                Administration::Import(self.definitions(vhost, user), on_conflict)
+            }
+        }
+    }
+}

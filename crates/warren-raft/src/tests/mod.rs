@@ -1,0 +1,10 @@
+//! What earlier releases have stored and sent, as `tests/fixtures` has it.
+
+mod recorded_disk;
+mod recorded_frames;
+
+use std::path::{Path, PathBuf};
+
+fn fixture(version: u32, name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../tests/fixtures/version-{version}/{name}"))
+}

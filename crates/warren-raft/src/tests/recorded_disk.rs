@@ -1,0 +1,172 @@
+//! A data directory and a backup that hold one of the machine's recorded logs. Each must open to that log's final state.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+use futures::{StreamExt, stream};
+use openraft::storage::{RaftLogStorage, RaftLogStorageExt, RaftStateMachine};
+use openraft::testing::log_id;
+use openraft::{EntryPayload, RaftSnapshotBuilder};
+use parking_lot::Mutex;
+use warren_core::effect::Audience;
+use warren_core::storage::{Changes, Space, Storage};
+use warren_core::{MACHINE_VERSION, Machine, NodeId};
+use warren_net::Secrets;
+use warren_store::{DataDir, Disk, Identity};
+
+use super::fixture;
+use crate::storage::{Log, SnapshotData, StateMachine};
+use crate::types::{Entry, Member, Stamped, Types, Vote};
+use crate::{Application, Config, GrpcTransport, Peers, Replica, rescue, system_clock};
+
+const NODE: NodeId = NodeId(1);
+const ADDRESS: &str = "127.0.0.1:25672";
+const ARCHIVE: &str = "disk.tar.gz";
+
+/// Each stored value of the machine, with its space and item.
+type State = Vec<(u64, u128, Bytes)>;
+
+/// The entries with their stamps, and the state after them.
+fn recording(version: u32) -> (Vec<(u64, Bytes)>, State) {
+    let file = GzDecoder::new(File::open(fixture(version, "log-7.gz")).unwrap());
+    let (log, _results, state): (_, Vec<(u64, u64, Option<u64>)>, _) = rmp_serde::from_read(file).unwrap();
+    (log, state)
+}
+
+/// The machine with no node around it, so that nothing is added to the log.
+#[derive(Default)]
+struct BareMachine(Mutex<Option<Machine>>);
+
+impl BareMachine {
+    fn with<T>(&self, work: impl FnOnce(&mut Machine) -> T) -> T {
+        work(self.0.lock().as_mut().unwrap())
+    }
+}
+
+impl Application for BareMachine {
+    fn load(&self, storage: Arc<dyn Storage>) -> Result<(), String> {
+        *self.0.lock() = Some(Machine::load(storage).unwrap());
+        Ok(())
+    }
+
+    fn apply(&self, at_ms: u64, entry: &[u8]) -> Result<u64, String> {
+        self.with(|machine| machine.apply(at_ms, entry, Audience::Nobody)).unwrap();
+        Ok(self.with(|machine| machine.digest()))
+    }
+
+    fn wants_storing(&self) -> bool {
+        false
+    }
+
+    fn take_changes(&self) -> Changes {
+        self.with(Machine::take_changes)
+    }
+
+    fn live_bytes(&self) -> u64 {
+        0
+    }
+
+    fn now_ms(&self) -> u64 {
+        0
+    }
+
+    fn note(&self) -> Bytes {
+        Bytes::new()
+    }
+}
+
+fn open(dir: &Path) -> Arc<dyn Disk> {
+    DataDir::lock(dir, NODE).unwrap().open().unwrap()
+}
+
+/// A cluster of one that has applied its whole log.
+async fn start(disk: Arc<dyn Disk>) -> Arc<Replica> {
+    let transport = Arc::new(GrpcTransport::new(Secrets::fixed(Vec::new()), None));
+    let config = Config {
+        peers: Peers { addresses: [(NODE, ADDRESS.into())].into(), transport },
+        checkpoint_bytes: u64::MAX,
+        retention_bytes: 0,
+        wall_clock: system_clock(),
+    };
+    let replica = Replica::start(config, disk, Arc::new(BareMachine::default())).await.unwrap();
+    replica.read_barrier().await;
+    replica
+}
+
+async fn state_of(replica: &Replica) -> State {
+    let SnapshotData::Outgoing(chunks) = replica.raft.get_snapshot().await.unwrap().unwrap().snapshot else {
+        panic!("the snapshot cannot be read");
+    };
+    let pairs = chunks.concat().await.into_iter().filter(|(key, _)| key.space != Space::HOST);
+    pairs.map(|(key, value)| (key.space.0, key.item, value.into())).collect()
+}
+
+fn unpack(version: u32) -> tempfile::TempDir {
+    let dir = tempfile::tempdir().unwrap();
+    tar::Archive::new(GzDecoder::new(File::open(fixture(version, ARCHIVE)).unwrap())).unpack(dir.path()).unwrap();
+    dir
+}
+
+#[tokio::test]
+async fn the_first_releases_data_directory_opens_to_its_recorded_state() {
+    let dir = unpack(1);
+    let replica = start(open(&dir.path().join("data"))).await;
+    assert!(state_of(&replica).await == recording(1).1);
+}
+
+#[tokio::test]
+async fn the_first_releases_backup_restores_to_its_recorded_state() {
+    let dir = unpack(1);
+    let disk = open(&dir.path().join("restored"));
+    rescue::restore(&*disk, File::open(dir.path().join("backup")).unwrap(), ADDRESS.into()).await.unwrap();
+    drop(disk);
+    let replica = start(open(&dir.path().join("restored"))).await;
+    assert!(state_of(&replica).await == recording(1).1);
+}
+
+/// Leaves the first half of the entries only in the state, and the second only in the log.
+async fn fill(disk: Arc<dyn Disk>, recorded: Vec<(u64, Bytes)>) {
+    let id = disk.identity().raft_id;
+    disk.set_identity(Identity { cluster: Some(id), ..disk.identity() });
+    let member = std::collections::BTreeMap::from([(id, Member { node: NODE, address: ADDRESS.into() })]);
+    let members = EntryPayload::Membership(openraft::Membership::new(vec![[id].into()], member).unwrap());
+    let stamped = recorded.into_iter().map(|(at_ms, data)| EntryPayload::Normal(Stamped { at_ms, data }));
+    let payloads = [members, EntryPayload::Blank].into_iter().chain(stamped);
+    let entries: Vec<_> =
+        (0..).zip(payloads).map(|(index, payload)| Entry { log_id: log_id::<Types>(1, id, index), payload }).collect();
+
+    let mut log = Log::open(disk.log()).unwrap();
+    log.save_vote(&Vote::new_committed(1, id)).await.unwrap();
+    log.blocking_append(entries.clone()).await.unwrap();
+    let mut machine = StateMachine::open(disk, Arc::new(BareMachine::default())).unwrap();
+    let first_half = entries[..entries.len() / 2].iter().map(|entry| Ok((entry.clone(), None)));
+    machine.apply(stream::iter(first_half)).await.unwrap();
+    machine.get_snapshot_builder().await.build_snapshot().await.unwrap();
+    log.purge(machine.applied().unwrap()).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "makes the recordings of a release: see `make record`"]
+async fn record() {
+    let dir = tempfile::tempdir().unwrap();
+    let data = dir.path().join("data");
+    fill(open(&data), recording(MACHINE_VERSION).0).await;
+    // RocksDB's text logs name the paths of the machine that made them.
+    for database in ["log", "state-0"] {
+        fs::remove_file(data.join(database).join("LOG")).unwrap();
+    }
+    let file = File::create_new(fixture(MACHINE_VERSION, ARCHIVE)).unwrap();
+    let mut archive = tar::Builder::new(GzEncoder::new(file, Compression::best()));
+    archive.mode(tar::HeaderMode::Deterministic);
+    archive.append_dir_all("data", &data).unwrap();
+
+    let parts: Vec<_> = start(open(&data)).await.backup().await.unwrap().collect().await;
+    fs::write(dir.path().join("backup"), parts.concat()).unwrap();
+    archive.append_path_with_name(dir.path().join("backup"), "backup").unwrap();
+    archive.into_inner().unwrap().finish().unwrap();
+}
