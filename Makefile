@@ -6,7 +6,7 @@ FIRST_SEED ?= 1000
 SEEDS ?= 2000
 FUZZ_SECONDS ?= 300
 
-.PHONY: build dist image run cluster demo test-tools test test-large test-kubernetes clippy lint format soak record fuzz bench prepare
+.PHONY: build dist image run cluster demo test-tools test test-large test-kubernetes clippy lint format soak golden record fuzz bench prepare
 
 build: prepare
 	cargo build --locked --release --package warren
@@ -66,6 +66,10 @@ format: $(VENV)/.installed
 
 soak: prepare
 	cargo run --locked --package warren-sim -- --seed $(FIRST_SEED) --count $(SEEDS)
+
+# Writes the golden bytes of the version that is not yet released.
+golden: prepare
+	cargo test --locked --package warren-format -- --ignored write_golden
 
 # Run once for each new version, on the commit that releases it. The second step reads what the first has written.
 record: prepare

@@ -4,7 +4,7 @@
 #   docker compose --file deploy/compose.yaml up --detach
 
 x-node: &node
-  image: ${WARREN_IMAGE:-warren:0.1.0}
+  image: ${WARREN_IMAGE:-warren:0.2.0}
   restart: unless-stopped
   read_only: true
   cap_drop: [ALL]

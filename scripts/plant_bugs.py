@@ -38,6 +38,16 @@ BUGS = [
         "crates/warren-core/src/lease.rs",
         {"self.close_connection(connection, None);": "let _ = connection;"},
     ),
+    Bug(
+        "commands in the new version before the switch",
+        "crates/warren-broker/src/session.rs",
+        {"&self.gathered, self.haste, version)": "&self.gathered, self.haste, self.broker.host.newest)"},
+    ),
+    Bug(
+        "a switch without the members that are away",
+        "crates/warren-raft/src/upgrade.rs",
+        {"None => holdouts.silent.push(node),": "None => {}"},
+    ),
 ]
 
 

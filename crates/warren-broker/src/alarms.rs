@@ -1,13 +1,12 @@
 //! Alarms. Every node holds everything, so one on any live voter blocks publishing on all of them.
 
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use crate::host::Note;
 use crate::lease::LEASE;
 use crate::{Broker, MemberView, Role};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Alarms {
     pub memory: bool,
     pub disk: bool,

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use futures::stream::BoxStream;
-use warren_core::{Error, ErrorKind, Name, NodeId};
+use warren_core::{Error, ErrorKind, Name, NodeId, Version};
 use warren_raft::{CallError, MemberView};
 
 use crate::host::Note;
@@ -16,8 +16,25 @@ pub struct NodeReport {
     pub role: Role,
     /// The log entries by which it is behind the most advanced member.
     pub lag: Option<u64>,
-    /// Its version, resources and alarms, if it answers.
-    pub running: Option<(Name, Usage, Alarms)>,
+    /// What it ran when it last answered.
+    pub build: Option<Build>,
+    /// Its resources and alarms, if it answers.
+    pub running: Option<(Usage, Alarms)>,
+}
+
+/// A node's binary.
+pub struct Build {
+    /// Such as `0.2.0`.
+    pub release: Name,
+    /// The newest version that a cluster with this node can switch to.
+    pub newest_version: Version,
+}
+
+impl Build {
+    pub fn of(member: &MemberView) -> Option<Self> {
+        let note = Note::of(&member.sighting.status.as_ref()?.1)?;
+        Some(Self { release: note.build, newest_version: note.newest_version })
+    }
 }
 
 fn outcome(result: Result<Result<(), String>, CallError>) -> Result<(), Error> {
@@ -35,7 +52,8 @@ impl Broker {
         let furthest = members.iter().filter_map(applied).max().unwrap_or(0);
         let report = |member: MemberView| NodeReport {
             lag: applied(&member).map(|applied| furthest - applied),
-            running: member.sighting.current().and_then(Note::of).map(|note| (note.version, note.usage, note.alarms)),
+            build: Build::of(&member),
+            running: member.sighting.current().and_then(Note::of).map(|note| (note.usage, note.alarms)),
             node: member.node,
             // A leader stays in office when it has lost its majority.
             role: match member.role {

@@ -6,7 +6,7 @@ use warren_core::definitions::OnConflict;
 use warren_core::effect::Change;
 use warren_raft::Stop;
 
-use crate::Broker;
+use crate::{Broker, PATIENCE};
 
 impl Broker {
     /// Returns only if they cannot be imported.
@@ -16,7 +16,7 @@ impl Broker {
             let tenure = tenures.borrow_and_update().clone();
             if let Some(tenure) = tenure {
                 // A queue that was changed in place must not keep a node from starting.
-                match tenure.administer(Administration::Import(definitions.clone(), OnConflict::Keep)).await {
+                match self.administer_in(&tenure, Administration::Import(definitions.clone(), OnConflict::Keep)).await {
                     Ok(Change::Imported { kept }) => {
                         kept.iter().for_each(|conflict| tracing::warn!(conflict, "kept what differs from {origin}"));
                         self.prepared.send_replace(true);
@@ -27,7 +27,8 @@ impl Broker {
                     _ => {}
                 }
             }
-            tenures.changed().await.ok();
+            // A switch to the version that they need may also fail while the tenure lasts.
+            tokio::time::timeout(PATIENCE, tenures.changed()).await.ok();
         }
         std::future::pending().await
     }

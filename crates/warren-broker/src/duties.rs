@@ -1,4 +1,4 @@
-//! What the leader does for the cluster: it lets time pass, ends the epochs of lost nodes, and upgrades the machine.
+//! What the leader does for the cluster: it lets time pass, and ends the epochs of lost nodes.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -72,9 +72,6 @@ impl Broker {
                     tracing::warn!(%node, epoch = %lease.epoch, "requeued a node's deliveries: {cause}");
                 }
             }
-            if leading {
-                timeout(GRACE, self.upgrade_if_all_can()).await.ok();
-            }
         }
     }
 
@@ -92,18 +89,6 @@ impl Broker {
                 Some("its port refuses connections")
             }
             _ => (trust_silence && contact.last_claimed.elapsed() > LEASE).then_some("it is silent"),
-        }
-    }
-
-    async fn upgrade_if_all_can(&self) {
-        let current = self.read(|machine| machine.version());
-        if current == warren_core::MACHINE_VERSION {
-            return;
-        }
-        let members = self.replica.members();
-        let versions = members.iter().map(|member| Some(Note::of(member.sighting.current()?)?.machine_version));
-        if let Some(known_to_all) = versions.min().flatten().filter(|version| *version > current) {
-            self.replica.propose(Entry::Upgrade(known_to_all).encode()).await.ok();
         }
     }
 }

@@ -26,7 +26,7 @@ impl Broker {
                     last_held = tenure.epoch;
                     tracing::info!(epoch = %tenure.epoch, "ready for clients");
                     self.serve_out(&tenure).await;
-                } else if let Ok(Some(())) = timeout(LEASE, self.ask_for_epoch()).await {
+                } else if self.ask_for_epoch().await.is_some() {
                     continue;
                 }
             }
@@ -50,21 +50,39 @@ impl Broker {
         let (founded, last_epoch, own) =
             self.read(|machine| (machine.cluster_name().is_some(), machine.last_epoch(), machine.lease(self.node())));
         if !founded {
+            self.switch_while_starting().await;
             let found = Entry::Found {
                 administrator: self.config.administrator.clone(),
                 cluster_name: self.config.cluster_name.clone(),
             };
-            self.replica.propose(found.encode()).await.ok()?;
+            self.propose_in_time(found).await?;
         }
         let warm = own.is_some_and(|lease| lease.nonce == self.host.nonce) || self.any_voter_is_warm().await?;
-        let all_cold_since = (!warm).then_some(last_epoch);
+        let all_cold_since = (!warm && self.make_restart_safe().await).then_some(last_epoch);
         let up = NodeUp {
             node: self.node(),
             nonce: self.host.nonce,
             replaces: own.map(|lease| lease.epoch),
             all_cold_since,
         };
-        self.replica.propose(Entry::NodeUp(up).encode()).await.ok()
+        self.propose_in_time(Entry::NodeUp(up)).await
+    }
+
+    async fn propose_in_time(&self, entry: Entry) -> Option<()> {
+        timeout(LEASE, self.replica.propose(entry.encode())).await.ok()?.ok()
+    }
+
+    /// A restart in an older version may drop messages that this build keeps. Then the cluster switches first. If it
+    /// cannot, this returns false, and the node comes back as in a rolling restart, which drops nothing.
+    async fn make_restart_safe(&self) -> bool {
+        let at_stake = self.read(|machine| machine.restart_would_lose_more_than_in(self.host.newest));
+        let safe = !at_stake || self.switch_while_starting().await;
+        if !safe {
+            tracing::warn!(
+                "keeping all that is transient: quorum queues would lose messages before the upgrade is finished"
+            );
+        }
+        safe
     }
 
     /// A process is warm once it has opened an epoch. If none is, the whole broker has restarted.

@@ -20,6 +20,7 @@ pub mod resources;
 mod session;
 mod tenure;
 mod throttle;
+mod upgrade;
 mod yielding;
 
 use std::sync::Arc;
@@ -36,7 +37,7 @@ use warren_raft::{Replica, Stop};
 use warren_store::Disk;
 
 pub use alarms::Alarms;
-pub use cluster::{NodeReport, node_name};
+pub use cluster::{Build, NodeReport, node_name};
 pub use line::{Line, channel_event};
 pub use login::{Credentials, Login};
 pub use password::Hashing;
@@ -66,6 +67,8 @@ pub struct Config {
     pub unstored_bytes: usize,
     /// Imported before the node takes clients, with where they are from.
     pub definitions: Option<(String, Definitions)>,
+    /// How long every member runs a newer build before the cluster switches to its version unasked.
+    pub finish_upgrade_after: Duration,
 }
 
 pub struct Broker {
@@ -92,7 +95,7 @@ impl Broker {
         replication: warren_raft::Config,
         disk: Arc<dyn Disk>,
     ) -> Result<Arc<Self>, Stop> {
-        let host = Arc::new(Host::new(disk.identity().node, config.unstored_bytes));
+        let host = Arc::new(Host::new(disk.identity().node, config.unstored_bytes, replication.peers.newest));
         let replica = Replica::start(replication, disk, host.clone()).await?;
         Ok(Arc::new(Self {
             prepared: watch::Sender::new(config.definitions.is_none()),
@@ -113,6 +116,7 @@ impl Broker {
             never = self.hold_lease() => match never {},
             never = self.tick_when_due() => match never {},
             never = self.oversee() => match never {},
+            never = self.switch_in_time() => match never {},
             stop = self.import_definitions() => stop,
             stop = self.replica.run() => stop,
         }
@@ -175,7 +179,14 @@ impl Broker {
 
     /// Changes virtual hosts, users, permissions or policies. The caller checks who may.
     pub async fn administer(&self, administration: Administration) -> Result<Change, Error> {
-        self.tenure()?.administer(administration).await
+        self.administer_in(&self.tenure()?, administration).await
+    }
+
+    async fn administer_in(&self, tenure: &Arc<Tenure>, administration: Administration) -> Result<Change, Error> {
+        if self.version() < self.host.newest {
+            self.switch_to(administration.needs()).await?;
+        }
+        tenure.administer(administration, self.version()).await
     }
 
     /// Leaves the cluster as gently as it can within four seconds. [`Self::run`] must go on meanwhile.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::future::OptionFuture;
 use warren_core::command::Request;
 use warren_core::effect::{ChannelEvent, Event, Reply};
 use warren_core::{Error, Name, Serial};
@@ -47,8 +48,12 @@ impl Line {
     pub async fn next(&mut self) -> Result<ChannelEvent, Error> {
         self.session.flush();
         loop {
-            if let Some(event) = channel_event(self.events.next().await)? {
-                return Ok(event);
+            tokio::select! {
+                biased;
+                event = self.events.next() => if let Some(event) = channel_event(event)? {
+                    return Ok(event);
+                },
+                Some(()) = OptionFuture::from(self.session.awaited_switch()) => self.session.flush(),
             }
         }
     }

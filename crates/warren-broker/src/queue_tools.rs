@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use warren_core::command::{Redrive, Request};
 use warren_core::effect::Reply;
 use warren_core::queue::Redriven;
 use warren_core::view::{Browsed, Section};
-use warren_core::{Error, ErrorKind, MessageId, Name, ResourceKind, codec, limits};
+use warren_core::{Error, ErrorKind, MessageId, Name, ResourceKind, limits};
+use warren_format::{Convert, token};
 
 use crate::permit::{Permit, Right};
 use crate::{Broker, Line, Login};
@@ -33,13 +33,13 @@ pub struct RedriveProgress {
     pub resume_token: Option<String>,
 }
 
-fn token_of(place: impl Serialize) -> String {
-    BASE64_URL_SAFE_NO_PAD.encode(codec::encode(&place))
+fn token_of(place: impl Convert) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(token::encode(&place.to_form()))
 }
 
 /// An empty token is the start.
-fn place_of<T: DeserializeOwned>(field: &str, token: &str) -> Result<Option<T>, Error> {
-    let place = BASE64_URL_SAFE_NO_PAD.decode(token).ok().and_then(|bytes| codec::decode(&bytes).ok());
+fn place_of<T: Convert>(field: &str, token: &str) -> Result<Option<T>, Error> {
+    let place = BASE64_URL_SAFE_NO_PAD.decode(token).ok().and_then(|bytes| T::from_bytes(&bytes).ok());
     match place {
         None if !token.is_empty() => Err(ErrorKind::Invalid.because(format!("{field}: is not from an earlier call"))),
         place => Ok(place),

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, getrlimit};
-use serde::{Deserialize, Serialize};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::{Alarms, Broker};
@@ -17,7 +16,7 @@ const INTERVAL: Duration = Duration::from_millis(100);
 /// Counting takes a pass over all of them.
 const FILES_INTERVAL: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Usage {
     pub memory_bytes: u64,
     pub memory_limit_bytes: u64,

@@ -5,10 +5,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use futures::future::Either;
 use tokio::time::Instant;
 use warren_core::command::{ClientInfo, Command, Request, Scope, Settle, Verdict};
 use warren_core::effect::Event;
-use warren_core::{Epoch, Error, Name, Serial, limits};
+use warren_core::{Epoch, Error, Name, Serial, Version, limits};
 use warren_raft::Haste;
 
 use crate::metrics::{METRICS, Presence};
@@ -28,6 +29,8 @@ pub struct Session {
     gathered: Vec<Command>,
     /// Of what is gathered.
     haste: Haste,
+    /// What is gathered waits until the cluster has switched to this version.
+    awaited_version: Option<Version>,
     in_flight: VecDeque<Submitted>,
     in_flight_bytes: usize,
     yielding: Yielding,
@@ -60,6 +63,7 @@ impl Broker {
             tenure,
             gathered: vec![Command::Open { vhost: vhost.clone(), user: login.user().clone() }],
             haste: Haste::Urgent,
+            awaited_version: None,
             permit: Permit::new(login.user().clone(), vhost),
             in_flight: VecDeque::new(),
             in_flight_bytes: 0,
@@ -123,9 +127,36 @@ impl Session {
         channel
     }
 
-    /// Whether the user may make the request.
+    /// Whether the user may make the request, and the cluster can take it.
     pub fn check(&mut self, request: &Request) -> Result<(), Error> {
-        self.permit().check_request(request)
+        self.permit().check_request(request)?;
+        if self.broker.version() < self.broker.host.newest {
+            self.require_version(request.needs())?;
+        }
+        Ok(())
+    }
+
+    /// Has the cluster switch to `version`, and holds later requests back until it has. The error names the members
+    /// that are in the way. If one turns out to be only now, the session is closed with that error.
+    pub fn require_version(&mut self, version: Version) -> Result<(), Error> {
+        if version <= self.awaited_version.unwrap_or_default().max(self.broker.version()) {
+            return Ok(());
+        }
+        self.broker.check_can_switch_to(version)?;
+        self.flush();
+        (self.awaited_version, self.crowded) = (Some(version), true);
+        let (broker, tenure, serial) = (self.broker.clone(), self.tenure.clone(), self.serial);
+        tokio::spawn(async move {
+            if let Err(error) = broker.switch_to(version).await {
+                tenure.close(serial, error);
+            }
+        });
+        Ok(())
+    }
+
+    /// If requests wait for a switch, what to wait for before flushing again.
+    pub(crate) fn awaited_switch(&self) -> Option<impl Future<Output = ()> + Send + use<>> {
+        self.awaited_version.map(|version| self.broker.has_switched_to(version))
     }
 
     /// Fails, and sends nothing, if the user may not make the request.
@@ -175,13 +206,18 @@ impl Session {
     }
 
     pub fn flush(&mut self) {
+        let version = self.broker.version();
+        self.awaited_version.take_if(|awaited| *awaited <= version);
+        if self.awaited_version.is_some() {
+            return;
+        }
         // What is left unreported is too little to close the window.
         if self.written_cost >= limits::DELIVERY_WINDOW_BYTES / 4 {
             let cost = std::mem::take(&mut self.written_cost);
             self.gather(Command::Refill(cost));
         }
         if !self.gathered.is_empty() {
-            let (sequence, bytes) = self.tenure.submit(self.serial, &self.gathered, self.haste);
+            let (sequence, bytes) = self.tenure.submit(self.serial, &self.gathered, self.haste, version);
             self.haste = Haste::Leisurely;
             let publishes = METRICS.count_publishes(&self.gathered);
             self.gathered.clear();
@@ -209,9 +245,12 @@ impl Session {
 
     /// If it is crowded, what to wait for before flushing again.
     pub fn backpressure(&self) -> Option<impl Future<Output = ()> + Send + use<>> {
+        if let Some(switch) = self.awaited_switch() {
+            return Some(Either::Left(switch));
+        }
         let oldest = self.in_flight.front().filter(|_| self.crowded)?.sequence;
         let proposer = self.tenure.proposer.clone();
-        Some(async move { proposer.wait_applied(oldest).await })
+        Some(Either::Right(async move { proposer.wait_applied(oldest).await }))
     }
 }
 
@@ -226,6 +265,10 @@ fn continues(last: &Settle, next: &Settle) -> bool {
 
 impl Drop for Session {
     fn drop(&mut self) {
+        // Nothing that has waited for a switch is done without it.
+        if self.awaited_version.take().is_some() {
+            self.gathered.clear();
+        }
         // Otherwise the end of the epoch closes it, and the machine knows that the client did not choose to leave.
         if !self.tenure.has_ended() {
             self.close();

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use warren_core::command::{Administration, Command, Entry};
+use warren_core::command::{Administration, Command, Entry, Submission};
 use warren_core::effect::{Change, Effect, Event};
-use warren_core::{Epoch, Error, ErrorKind, Serial, codec};
+use warren_core::{Epoch, Error, ErrorKind, Serial, Version};
 use warren_raft::{Haste, Proposer};
 
 use crate::yielding::Outran;
@@ -58,14 +58,27 @@ impl Tenure {
     }
 
     /// Returns the sequence number of the batch that the commands are in, and their size.
-    pub fn submit(&self, connection: Serial, commands: &[Command], haste: Haste) -> (u64, usize) {
-        // The pair encodes as a `Submission` does, without owning the commands.
-        self.proposer.submit(haste, |batch| codec::append(batch, &(connection, commands)))
+    pub fn submit(&self, connection: Serial, commands: &[Command], haste: Haste, version: Version) -> (u64, usize) {
+        self.proposer.submit(haste, |batch| {
+            Submission::append(batch, connection, commands, version)
+                .expect("a command waits for the version that it needs")
+        })
     }
 
-    pub async fn administer(self: &Arc<Self>, administration: Administration) -> Result<Change, Error> {
+    /// Ends one connection for its front, which then drops its session.
+    pub fn close(&self, connection: Serial, reason: Error) {
+        if let Some((mailbox, _)) = self.mailboxes.lock().open.get(&connection) {
+            mailbox.send(Event::Closed(Some(reason))).ok();
+        }
+    }
+
+    pub async fn administer(
+        self: &Arc<Self>,
+        administration: Administration,
+        version: Version,
+    ) -> Result<Change, Error> {
         let mut mailbox = self.open_mailbox();
-        self.submit(mailbox.serial(), &[Command::Administer(Box::new(administration))], Haste::Urgent);
+        self.submit(mailbox.serial(), &[Command::Administer(Box::new(administration))], Haste::Urgent, version);
         match mailbox.next().await {
             Event::Administered(result) => result,
             _ => Err(crate::unavailable("this node lost its majority: the change may or may not have been made")),

@@ -9,7 +9,7 @@ use warren_core::effect::{Audience, ChannelEvent, Event};
 use warren_core::message::{Content, Properties, Table, Value};
 use warren_core::queue::QueueSpec;
 use warren_core::storage::MemoryStorage;
-use warren_core::{Epoch, Machine, NodeId, Serial, codec};
+use warren_core::{Epoch, Machine, NodeId, Serial, Version};
 
 const MESSAGES: u64 = 200;
 const CHANNEL: Serial = Serial(2);
@@ -21,6 +21,7 @@ impl Rig {
     fn new(queue_arguments: Table) -> Self {
         let mut rig = Self(Machine::load(Arc::new(MemoryStorage::default())).unwrap());
         let administrator = User { name: "guest".into(), password: None, tags: Vec::new() };
+        rig.apply(&Entry::Upgrade(Version::NEWEST).encode());
         rig.apply(&Entry::Found { administrator, cluster_name: "bench".into() }.encode());
         rig.apply(&Entry::NodeUp(NodeUp { node: NodeId(1), nonce: 0, replaces: None, all_cold_since: None }).encode());
         rig.submit(vec![Command::Open { vhost: "/".into(), user: "guest".into() }, Command::OpenChannel(CHANNEL, 1)]);
@@ -38,7 +39,7 @@ impl Rig {
     fn submit(&mut self, commands: Vec<Command>) {
         let mut entry =
             Entry::Batch { epoch: Epoch(1), sequence: self.0.lease(NodeId(1)).unwrap().sequence + 1 }.encode();
-        codec::append(&mut entry, &Submission { connection: Serial(1), commands });
+        Submission::append(&mut entry, Serial(1), &commands, Version::NEWEST).unwrap();
         self.apply(&entry);
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use warren_format::{catalog, convert, state};
 
 use crate::command::Administration;
 use crate::effect::{Change, ChannelEvent, Event};
@@ -16,7 +16,7 @@ use crate::{Error, ErrorKind, Machine, Name, limits};
 
 pub const DEFAULT_VHOST: &str = "/";
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct VhostSpec {
     pub name: Name,
     pub description: String,
@@ -27,22 +27,19 @@ pub struct VhostSpec {
     pub max_queues: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum VhostLimit {
     MaxConnections,
     MaxQueues,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub(crate) struct Vhost {
     pub spec: VhostSpec,
     pub policies: BTreeMap<Name, Policy>,
-    #[serde(skip)]
     pub queues: BTreeMap<Name, QueueId>,
-    #[serde(skip)]
     pub exchanges: BTreeMap<Name, ExchangeId>,
-    #[serde(skip)]
     pub connections: u64,
 }
 
@@ -50,7 +47,7 @@ impl Record for Vhost {
     const SPACE: Space = Space::VHOSTS;
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct User {
     pub name: Name,
     /// A user without one cannot log in.
@@ -69,7 +66,7 @@ impl User {
 }
 
 /// The first two are as RabbitMQ stores them: four bytes of salt, then the digest of salt and password.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq)]
 pub enum PasswordHash {
     Sha256(Bytes),
     Sha512(Bytes),
@@ -84,7 +81,7 @@ impl std::fmt::Debug for PasswordHash {
 }
 
 /// The names that a user may act on in one virtual host. An empty pattern allows none.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, serde::Deserialize)]
 pub struct Permissions {
     pub configure: Pattern,
     pub write: Pattern,
@@ -97,13 +94,22 @@ impl Permissions {
     }
 }
 
-#[derive(Serialize, Deserialize)]
 pub(crate) struct UserRecord {
     pub user: User,
     /// By the name of the virtual host.
     pub permissions: BTreeMap<Name, Permissions>,
     /// Logins to the console, oldest first: the digest of each one's secret, and when it ends.
     pub sessions: Vec<(Bytes, u64)>,
+}
+
+convert! {
+    struct VhostSpec as catalog::VhostSpec { name, description, tags, default_queue_type, max_connections, max_queues }
+    enum VhostLimit as catalog::VhostLimit { MaxConnections, MaxQueues }
+    struct Vhost as state::Vhost { spec, policies; derived queues, exchanges, connections }
+    struct User as catalog::User { name, password, tags }
+    enum PasswordHash as catalog::PasswordHash { Sha256(salt_and_digest), Sha512(salt_and_digest), Argon2(phc) }
+    struct Permissions as catalog::Permissions { configure, write, read }
+    struct UserRecord as state::UserRecord { user, permissions, sessions }
 }
 
 impl Record for UserRecord {
@@ -143,6 +149,7 @@ impl Machine {
         });
         let id = self.put_user(administrator).0;
         self.users[id].permissions.insert(DEFAULT_VHOST.into(), Permissions::all());
+        self.witness_permissions(id, DEFAULT_VHOST);
     }
 
     pub(crate) fn administer(&mut self, administration: Administration) -> Result<Change, Error> {
@@ -174,6 +181,7 @@ impl Machine {
                     VhostLimit::MaxConnections => self.vhosts[id].spec.max_connections = value,
                     VhostLimit::MaxQueues => self.vhosts[id].spec.max_queues = value,
                 }
+                self.witness_vhost(id);
                 Ok(Change::Updated)
             }
             Administration::DeleteVhost(name) => self.delete_vhost(&name),
@@ -191,8 +199,10 @@ impl Machine {
             }
             Administration::DeleteUser(name) => {
                 self.check_not_last_administrator(&name)?;
-                self.users.remove(self.user_named(&name)?, &mut self.disk);
+                let id = self.user_named(&name)?;
+                self.users.remove(id, &mut self.disk);
                 self.user_ids.remove(&name);
+                self.witness_user(id);
                 self.force_out(|connection| connection.user == name, &format!("user '{name}' is deleted"));
                 Ok(Change::Deleted)
             }
@@ -202,7 +212,8 @@ impl Machine {
                     .into_iter()
                     .try_for_each(Pattern::check)?;
                 let id = self.user_named(&user)?;
-                let earlier = self.users[id].permissions.insert(vhost, permissions);
+                let earlier = self.users[id].permissions.insert(vhost.clone(), permissions);
+                self.witness_permissions(id, &vhost);
                 self.cancel_forbidden_consumers(&user);
                 Ok(Change::after_replacing(earlier))
             }
@@ -211,6 +222,7 @@ impl Machine {
                 let missing =
                     || ErrorKind::NotFound.because(format!("user '{user}' has no permissions in vhost '{vhost}'"));
                 self.users[id].permissions.remove(&vhost).ok_or_else(missing)?;
+                self.witness_permissions(id, &vhost);
                 self.cancel_forbidden_consumers(&user);
                 Ok(Change::Deleted)
             }
@@ -278,13 +290,15 @@ impl Machine {
     }
 
     pub(crate) fn put_vhost(&mut self, spec: VhostSpec) -> Change {
-        if let Some(id) = self.vhost_ids.get(&spec.name) {
-            self.vhosts[*id].spec = spec;
+        if let Some(&id) = self.vhost_ids.get(&spec.name) {
+            self.vhosts[id].spec = spec;
+            self.witness_vhost(id);
             return Change::Updated;
         }
         let id = VhostId(self.root.ids.next());
         self.vhost_ids.insert(spec.name.clone(), id);
         self.vhosts.insert(id, Vhost { spec, ..Vhost::default() });
+        self.witness_vhost(id);
         self.create_standard_exchanges(id);
         Change::Created
     }
@@ -303,6 +317,7 @@ impl Machine {
         }
         self.vhosts.remove(id, &mut self.disk);
         self.vhost_ids.remove(name);
+        self.witness_vhost(id);
         Ok(Change::Deleted)
     }
 
@@ -313,11 +328,13 @@ impl Machine {
                 record.sessions.clear();
             }
             record.user = user;
+            self.witness_user(id);
             return (id, Change::Updated);
         }
         let id = UserId(self.root.ids.next());
         self.user_ids.insert(user.name.clone(), id);
         self.users.insert(id, UserRecord { user, permissions: BTreeMap::new(), sessions: Vec::new() });
+        self.witness_user(id);
         (id, Change::Created)
     }
 

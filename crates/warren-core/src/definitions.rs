@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use warren_format::{catalog, command, convert};
 
 use crate::access::{Permissions, User, VhostLimit, VhostSpec};
 use crate::command::{Administration, BindingSpec};
@@ -15,7 +15,7 @@ use crate::storage::MemoryStorage;
 use crate::{Error, Machine, Name};
 
 /// Each tuple starts with the name of its virtual host.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Definitions {
     pub vhosts: Vec<VhostSpec>,
     pub limits: Vec<(Name, VhostLimit, Option<u64>)>,
@@ -31,10 +31,17 @@ pub struct Definitions {
 }
 
 /// What to do about a queue or an exchange that exists, and is not as the definitions have it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnConflict {
     Refuse,
     Keep,
+}
+
+convert! {
+    struct Definitions as catalog::Definitions {
+        vhosts, limits, users, permissions, policies, queues, exchanges, bindings, parameters, cluster_name,
+    }
+    enum OnConflict as command::OnConflict { Refuse, Keep }
 }
 
 fn within(item: impl std::fmt::Display) -> impl FnOnce(Error) -> Error {
@@ -51,6 +58,7 @@ impl Machine {
     /// Without bindings, policies and permissions, since nothing can be refused for those that exist.
     fn copy_topology(&self) -> Self {
         let mut copy = Self::load(Arc::new(MemoryStorage::default())).expect("an empty state has no version");
+        copy.root.version = self.root.version;
         copy.root.parameters = self.root.parameters.clone();
         self.users("").for_each(|user| _ = copy.put_user(user.clone()));
         for (_, vhost) in self.vhosts.iter() {

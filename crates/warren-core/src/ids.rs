@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use warren_format::{Convert, DecodeError};
 
 /// The name of a virtual host, user, queue, exchange or policy, or a binding key or consumer tag.
-pub type Name = smol_str::SmolStr;
+pub type Name = warren_format::Name;
 
 /// An identifier under which a record can be stored.
 pub(crate) trait RecordId: Copy + Ord {
@@ -16,7 +16,7 @@ pub(crate) trait RecordId: Copy + Ord {
 macro_rules! counted_ids {
     ($($(#[$doc:meta])* $visibility:vis $name:ident,)*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
         $visibility struct $name(pub u64);
 
         impl RecordId for $name {
@@ -26,6 +26,18 @@ macro_rules! counted_ids {
 
             fn from_item(item: u128) -> Self {
                 Self(item as u64)
+            }
+        }
+
+        impl Convert for $name {
+            type Form = u64;
+
+            fn to_form(&self) -> u64 {
+                self.0
+            }
+
+            fn from_form(number: u64) -> Result<Self, DecodeError> {
+                Ok(Self(number))
             }
         }
 
@@ -56,7 +68,7 @@ counted_ids! {
 
 macro_rules! epoch_ids {
     ($($visibility:vis $name:ident,)*) => {$(
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         $visibility struct $name {
             pub epoch: Epoch,
             pub serial: Serial,
@@ -71,6 +83,18 @@ macro_rules! epoch_ids {
                 Self { epoch: Epoch::from_item(item >> 64), serial: Serial::from_item(item) }
             }
         }
+
+        impl Convert for $name {
+            type Form = (u64, u64);
+
+            fn to_form(&self) -> Self::Form {
+                (self.epoch.0, self.serial.0)
+            }
+
+            fn from_form((epoch, serial): Self::Form) -> Result<Self, DecodeError> {
+                Ok(Self { epoch: Epoch(epoch), serial: Serial(serial) })
+            }
+        }
     )*};
 }
 
@@ -81,12 +105,24 @@ epoch_ids! {
 }
 
 /// Hands out the numbers for records and shelves.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub(crate) struct Counter(u64);
 
 impl Counter {
     pub fn next(&mut self) -> u64 {
         self.0 += 1;
         self.0
+    }
+}
+
+impl Convert for Counter {
+    type Form = u64;
+
+    fn to_form(&self) -> u64 {
+        self.0
+    }
+
+    fn from_form(last: u64) -> Result<Self, DecodeError> {
+        Ok(Self(last))
     }
 }

@@ -1,13 +1,14 @@
 //! Node leases: which epoch of each node is live, and what ends with it.
 
-use serde::{Deserialize, Serialize};
+use warren_format::{convert, state};
 
 use crate::command::NodeUp;
 use crate::queue::Queue;
+use crate::upgrade::Behaviour;
 use crate::{ConnectionId, Epoch, Machine, Serial};
 
 /// A node's latest epoch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lease {
     pub epoch: Epoch,
     /// Names the process that opened the epoch.
@@ -17,6 +18,10 @@ pub struct Lease {
     pub sequence: u64,
     /// How much of the next batch has been applied. If any has, the node must send it again.
     pub commands_done: u64,
+}
+
+convert! {
+    struct Lease as state::Lease { epoch, nonce, live, sequence, commands_done }
 }
 
 impl Machine {
@@ -70,8 +75,10 @@ impl Machine {
             let queue = &mut self.queues[id];
             // Nobody could use the queue while the broker was down, so that time does not count against it.
             queue.used_at_ms = self.root.now_ms;
-            let (ready, delayed) = (queue.backlog.take_transient(), queue.delayed.take(|persistent| !persistent));
-            self.throw_away(ready, delayed);
+            if !Behaviour::of(self.root.version).keeps_transient_messages(&queue.spec) {
+                let (ready, delayed) = (queue.backlog.take_transient(), queue.delayed.take(|persistent| !persistent));
+                self.throw_away(ready, delayed);
+            }
             self.schedule(id);
         }
     }

@@ -4,9 +4,9 @@
 //! knows nothing of sockets, clocks, randomness, local settings, tokio, RocksDB or Raft.
 
 pub mod access;
-pub mod codec;
 pub mod command;
 pub mod definitions;
+mod digest;
 pub mod effect;
 mod error;
 pub mod exchange;
@@ -21,6 +21,7 @@ pub mod queue;
 mod session;
 pub mod storage;
 pub mod traffic;
+mod upgrade;
 pub mod view;
 
 #[cfg(test)]
@@ -29,5 +30,6 @@ mod tests;
 pub use error::{Error, ErrorKind, Resource, ResourceKind};
 pub use ids::{ConnectionId, Epoch, MessageId, Name, NodeId, Serial};
 pub use lease::Lease;
-pub use machine::{MACHINE_VERSION, Machine, Unusable};
+pub use machine::{Machine, Unusable};
 pub use session::reply_to::{REPLY_TO, ReplyAddress};
+pub use warren_format::Version;

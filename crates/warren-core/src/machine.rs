@@ -5,37 +5,33 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use warren_format::{Convert, DecodeError, Version, convert, state, take_first};
 
 use crate::access::{UserRecord, Vhost};
-use crate::codec::{self, DecodeError};
 use crate::command::{Entry, Submission};
 use crate::effect::{Audience, Effect, Event, Outbox};
 use crate::exchange::{Binding, Exchange};
 use crate::ids::{BindingId, ChannelId, ConsumerId, Counter, ExchangeId, QueueId, TrashId, UserId, VhostId};
 use crate::queue::{Budget, Contents, Queue, Seen, Trash};
 use crate::session::{AckTimeouts, Channel, Connection, Consumer};
-use crate::storage::{Changes, Disk, Records, Space, Storage};
+use crate::storage::{Changes, Disk, Key, Records, Storage, stored_version};
 use crate::traffic::{Meter, Tally};
+use crate::upgrade::Behaviour;
 use crate::{ConnectionId, Epoch, Lease, MessageId, Name, NodeId};
-
-/// The newest behaviour that this build knows. A change to any result takes a new version, and applies only once
-/// [`Entry::Upgrade`] has switched it on, so that old entries replay as they first ran.
-pub const MACHINE_VERSION: u32 = 1;
 
 /// This build cannot follow the cluster, and must stop.
 #[derive(Debug, thiserror::Error)]
 pub enum Unusable {
-    #[error("the data is of machine version {0}, but this build knows only up to {MACHINE_VERSION}: upgrade Warren")]
-    Version(u32),
+    #[error("the data is of version {0}, but this build knows only up to {newest}: upgrade Warren", newest = Version::NEWEST)]
+    Version(Version),
     #[error("a log entry does not decode: {0}")]
     Entry(#[from] DecodeError),
 }
 
 /// The state that belongs to no record.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub(crate) struct Root {
-    pub version: u32,
+    pub version: Version,
     /// Set when the cluster is founded.
     pub cluster_name: Option<Name>,
     pub now_ms: u64,
@@ -58,10 +54,21 @@ pub(crate) struct Root {
     pub seen: Seen,
     pub traffic: Meter,
     pub parameters: BTreeMap<Name, String>,
+    /// Where the migration goes on, while there is one.
+    pub migrate_from: Option<Key>,
+}
+
+convert! {
+    struct Root as state::Root {
+        version, cluster_name, now_ms, digest, ids, last_epoch, leases, contents, restarted_after, agenda, settling,
+        access_version, leased, ack_timeouts, seen, traffic, parameters, migrate_from,
+    }
 }
 
 pub struct Machine {
     pub(crate) disk: Disk,
+    /// The version in which the unstored changes were made. It is the root's, except just after a switch.
+    changes_version: Version,
     pub(crate) root: Root,
     pub(crate) vhosts: Records<VhostId, Vhost>,
     pub(crate) users: Records<UserId, UserRecord>,
@@ -88,12 +95,14 @@ pub struct Machine {
 impl Machine {
     /// Reads every record, but no message: the time does not depend on the backlog.
     pub fn load(storage: Arc<dyn Storage>) -> Result<Self, Unusable> {
-        let disk = Disk::new(storage);
-        let root = disk.get(Space::ROOT.key(0)).unwrap_or(Root { version: 1, ..Root::default() });
-        if root.version > MACHINE_VERSION {
-            return Err(Unusable::Version(root.version));
+        let version = stored_version(&*storage);
+        if version > Version::NEWEST {
+            return Err(Unusable::Version(version));
         }
+        let disk = Disk::new(storage);
+        let root: Root = disk.get(Key::ROOT).unwrap_or_default();
         let mut machine = Self {
+            changes_version: root.version,
             root,
             vhosts: Records::load(&disk),
             users: Records::load(&disk),
@@ -141,7 +150,8 @@ impl Machine {
         self.root.now_ms = self.root.now_ms.max(at_ms);
         (self.outbox.audience, self.budget, self.tally) = (audience, Budget::COMMANDS, Tally::default());
         self.outbox.outran = 0;
-        let entry = codec::take_first(&mut bytes)?;
+        self.changes_version = self.root.version;
+        let entry = Entry::from_form(take_first(&mut bytes)?)?;
         let tallied_by = match entry {
             Entry::Batch { epoch, .. } => Some(epoch),
             _ => self.leases().find(|(_, lease)| lease.live).map(|(_, lease)| lease.epoch),
@@ -150,12 +160,13 @@ impl Machine {
             Entry::Found { administrator, cluster_name } => self.found(administrator, cluster_name),
             Entry::NodeUp(up) => self.node_up(&up),
             Entry::NodeDown(epoch) => self.end_epoch(epoch),
-            Entry::Upgrade(version) if version > MACHINE_VERSION => return Err(Unusable::Version(version)),
-            Entry::Upgrade(version) => self.root.version = self.root.version.max(version),
+            Entry::Upgrade(version) => self.switch_to(version)?,
             Entry::Tick => self.fire_timers(),
             Entry::Batch { epoch, sequence } => self.apply_batch(epoch, sequence, bytes)?,
         }
-        self.sweep();
+        if !self.has_just_switched() {
+            self.sweep();
+        }
         if audience != tallied_by.map_or(Audience::Everyone, Audience::Epoch) && audience != Audience::Everyone {
             self.tally = Tally::default();
         }
@@ -178,7 +189,7 @@ impl Machine {
         self.fire_timers();
         let (mut seen, mut progress) = (0, (sequence, 0));
         'batch: while !submissions.is_empty() {
-            let Submission { connection, commands } = codec::take_first(&mut submissions)?;
+            let Submission { connection, commands } = Submission::from_form(take_first(&mut submissions)?)?;
             for command in commands {
                 if self.budget.is_spent() {
                     progress = (sequence - 1, seen);
@@ -201,7 +212,9 @@ impl Machine {
 
     /// Goes on with work that commands have left, each kind within a budget of its own so that none starves.
     fn sweep(&mut self) {
-        for work in [Self::sweep_settlements, Self::sweep_agenda, Self::sweep_trash, Self::forget_old_ids] {
+        for work in
+            [Self::sweep_settlements, Self::sweep_agenda, Self::sweep_trash, Self::forget_old_ids, Self::migrate]
+        {
             self.budget = Budget::SWEEP;
             work(self);
         }
@@ -209,7 +222,10 @@ impl Machine {
 
     /// When the machine next needs an [`Entry::Tick`].
     pub fn next_deadline_ms(&self) -> Option<u64> {
-        let busy = !self.root.agenda.is_empty() || !self.root.settling.is_empty() || self.trash.len() > 0;
+        let busy = !self.root.agenda.is_empty()
+            || !self.root.settling.is_empty()
+            || self.trash.len() > 0
+            || self.root.migrate_from.is_some();
         let timers = [
             self.timers.first().map(|(at_ms, _)| *at_ms),
             self.lease_timers.first().map(|(at_ms, _)| *at_ms),
@@ -219,10 +235,10 @@ impl Machine {
         if busy { Some(self.root.now_ms) } else { timers.into_iter().flatten().min() }
     }
 
-    /// Folds a result into the digest, by which replicas notice that they differ.
-    pub(crate) fn witness(&mut self, facts: [u64; 3]) {
-        self.root.digest =
-            xxhash_rust::xxh3::xxh3_64_with_seed(facts.map(u64::to_le_bytes).as_flattened(), self.root.digest);
+    /// Whether the last entry has switched to a new version, and the changes from before have yet to be taken.
+    /// Replicas that take them now all store the same bytes: each value in the version in which it last changed.
+    pub fn has_just_switched(&self) -> bool {
+        self.changes_version != self.root.version
     }
 
     /// Roughly the memory that [`Self::take_changes`] would free.
@@ -232,20 +248,26 @@ impl Machine {
 
     /// Everything that has changed since the last call. It must be in the storage before the next entry is applied.
     pub fn take_changes(&mut self) -> Changes {
-        let mut changes = self.disk.begin_changes();
-        self.root.contents.store(&mut changes);
-        self.root.ack_timeouts.0.store(&mut changes);
-        self.root.seen.store(&mut changes);
-        changes.written.push((Space::ROOT.key(0), codec::encode(&self.root)));
-        self.vhosts.store(&mut changes);
-        self.users.store(&mut changes);
-        self.exchanges.store(&mut changes);
-        self.queues.store(&mut changes);
-        self.bindings.store(&mut changes);
-        self.connections.store(&mut changes);
-        self.channels.store(&mut changes);
-        self.consumers.store(&mut changes);
-        self.trash.store(&mut changes);
-        changes
+        let mut encoder = self.disk.begin_changes(self.changes_version);
+        self.root.contents.store(&mut encoder);
+        self.root.ack_timeouts.0.store(&mut encoder);
+        self.root.seen.store(&mut encoder);
+        self.vhosts.store(&mut encoder);
+        self.users.store(&mut encoder);
+        self.exchanges.store(&mut encoder);
+        self.queues.store(&mut encoder);
+        self.bindings.store(&mut encoder);
+        self.connections.store(&mut encoder);
+        self.channels.store(&mut encoder);
+        self.consumers.store(&mut encoder);
+        self.trash.store(&mut encoder);
+
+        self.changes_version = self.root.version;
+        encoder.version = self.root.version;
+        encoder.put(Key::ROOT, &self.root);
+        if Behaviour::of(self.root.version).stores_version_apart() {
+            encoder.put(Key::VERSION, &self.root.version);
+        }
+        encoder.changes
     }
 }

@@ -3,17 +3,17 @@
 use std::sync::{Arc, OnceLock};
 
 use fancy_regex::{Regex, RegexBuilder};
-use serde::{Deserialize, Serialize};
+use warren_format::{Convert, DecodeError, catalog, convert};
 
 use crate::access::{Vhost, check_name};
 use crate::effect::Change;
 use crate::ids::{ExchangeId, QueueId, VhostId};
 use crate::message::{Table, Value};
-use crate::queue::Settings;
+use crate::queue::{Arguments, Settings};
 use crate::{Error, ErrorKind, Machine, Name, limits};
 
 /// A regular expression as people write them for RabbitMQ: unanchored, and with look-around.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 #[serde(from = "String", into = "String")]
 pub struct Pattern {
     source: String,
@@ -70,13 +70,25 @@ impl From<Pattern> for String {
     }
 }
 
+impl Convert for Pattern {
+    type Form = String;
+
+    fn to_form(&self) -> String {
+        self.source.clone()
+    }
+
+    fn from_form(source: String) -> Result<Self, DecodeError> {
+        Ok(source.into())
+    }
+}
+
 impl PartialEq for Pattern {
     fn eq(&self, other: &Self) -> bool {
         self.source == other.source
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AppliesTo {
     All,
     Exchanges,
@@ -96,7 +108,7 @@ impl AppliesTo {
     ];
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     pub pattern: Pattern,
     pub applies_to: AppliesTo,
@@ -104,8 +116,13 @@ pub struct Policy {
     pub definition: Table,
 }
 
+convert! {
+    enum AppliesTo as catalog::AppliesTo { All, Exchanges, Queues, ClassicQueues, QuorumQueues }
+    struct Policy as catalog::Policy { pattern, applies_to, priority, definition }
+}
+
 impl Policy {
-    fn check(&self) -> Result<(), Error> {
+    fn check(&self, known: Arguments) -> Result<(), Error> {
         self.pattern.check()?;
         if self.definition.0.is_empty() {
             return Err(ErrorKind::Invalid.because("no policy provided"));
@@ -113,10 +130,10 @@ impl Policy {
         for (key, value) in &self.definition.0 {
             let key = String::from_utf8_lossy(key);
             let checked = match &*key {
-                "alternate-exchange" => Settings::check_policy_key("dead-letter-exchange", value),
+                "alternate-exchange" => known.check_policy_key("dead-letter-exchange", value),
                 // About where RabbitMQ keeps a queue, which here is on every node.
                 "queue-master-locator" | "target-group-size" => Some(Ok(())),
-                key => Settings::check_policy_key(key, value),
+                key => known.check_policy_key(key, value),
             };
             let complaint = match checked {
                 Some(Ok(())) => continue,
@@ -125,7 +142,7 @@ impl Policy {
             };
             return Err(ErrorKind::Invalid.because(complaint));
         }
-        Settings::check_retry(|key| self.definition.get(key)).map_err(|(key, reason)| {
+        Arguments::check_retry(|key| self.definition.get(key)).map_err(|(key, reason)| {
             ErrorKind::Invalid.because(format!("invalid value for policy key '{key}': {reason}"))
         })
     }
@@ -142,11 +159,12 @@ impl Vhost {
 impl Machine {
     pub(crate) fn put_policy(&mut self, vhost: VhostId, name: Name, policy: Policy) -> Result<Change, Error> {
         check_name("policy", &name)?;
-        policy.check()?;
+        policy.check(Arguments::of(self.root.version))?;
         if self.vhosts[vhost].policies.get(&name) == Some(&policy) {
             return Ok(Change::Updated);
         }
-        let earlier = self.vhosts[vhost].policies.insert(name, policy);
+        let earlier = self.vhosts[vhost].policies.insert(name.clone(), policy);
+        self.witness_policy(vhost, &name);
         self.configure_all(vhost);
         Ok(Change::after_replacing(earlier))
     }
@@ -154,6 +172,7 @@ impl Machine {
     pub(crate) fn delete_policy(&mut self, vhost: VhostId, name: &str) -> Result<Change, Error> {
         let removed = self.vhosts[vhost].policies.remove(name);
         removed.ok_or_else(|| ErrorKind::NotFound.because(format!("no policy '{name}'")))?;
+        self.witness_policy(vhost, name);
         self.configure_all(vhost);
         Ok(Change::Deleted)
     }
@@ -169,12 +188,12 @@ impl Machine {
 
     pub(crate) fn configure_queue(&mut self, id: QueueId) {
         let queue = &self.queues[id];
-        let by_type =
-            if queue.spec.declared_type() == "quorum" { AppliesTo::QuorumQueues } else { AppliesTo::ClassicQueues };
+        let by_type = if queue.spec.is_quorum() { AppliesTo::QuorumQueues } else { AppliesTo::ClassicQueues };
         let found =
             self.vhosts[queue.vhost].policy_for(&queue.spec.name, &[AppliesTo::All, AppliesTo::Queues, by_type]);
-        let settings =
-            Settings::combine(&queue.spec, found.map_or(&Table::default(), |(_, policy)| &policy.definition));
+        let no_policy = Table::default();
+        let definition = found.map_or(&no_policy, |(_, policy)| &policy.definition);
+        let settings = Settings::combine(&queue.spec, definition, self.root.version);
         let policy = found.map(|(name, _)| name.clone());
         if (&settings, &policy) == (&queue.settings, &queue.policy) {
             return;
@@ -184,6 +203,7 @@ impl Machine {
             queue.used_at_ms = self.root.now_ms;
         }
         (queue.settings, queue.policy) = (settings, policy);
+        self.witness_queue(id);
         self.schedule(id);
     }
 
@@ -196,5 +216,6 @@ impl Machine {
         exchange.alternate =
             tables.filter_map(|table| table.get("alternate-exchange")).find_map(Value::as_str).map(Name::new);
         exchange.policy = found.map(|(name, _)| name.clone());
+        self.witness_exchange(id);
     }
 }

@@ -4,7 +4,7 @@
 
 use std::ops::Index;
 
-use serde::{Deserialize, Serialize};
+use warren_format::{convert, state};
 
 /// A rate is taken over the last whole period and the part of the present one.
 const PERIOD_MS: u64 = 2500;
@@ -18,12 +18,16 @@ pub enum Flow {
     Deduplicated,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Meter {
     totals: [u64; 5],
     period: u64,
     in_period: [u32; 5],
     in_period_before: [u32; 5],
+}
+
+convert! {
+    struct Meter as state::Meter { totals, period, in_period, in_period_before }
 }
 
 impl Meter {

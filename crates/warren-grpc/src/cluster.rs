@@ -3,11 +3,11 @@
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use tonic::{Request, Response, Status};
-use warren_broker::{Alarms, MemberView, Role};
+use warren_broker::{Alarms, Build, MemberView, Role};
 use warren_core::NodeId;
 use warren_proto::cluster_server::Cluster;
 use warren_proto::{
-    BackupRequest, BackupResponse, ClusterStatus, GetStatusRequest, Member, RemoveMemberRequest,
+    BackupRequest, BackupResponse, ClusterStatus, FinishUpgradeRequest, GetStatusRequest, Member, RemoveMemberRequest,
     TransferLeadershipRequest, member,
 };
 
@@ -16,6 +16,7 @@ use crate::caller::status;
 
 fn member_to(view: MemberView) -> Member {
     let alarms = Alarms::of(&view).unwrap_or_default();
+    let build = Build::of(&view);
     let role = match view.role {
         Role::Leader => member::Role::Leader,
         Role::Voter => member::Role::Voter,
@@ -29,6 +30,8 @@ fn member_to(view: MemberView) -> Member {
         address: view.address,
         memory_alarm: alarms.memory,
         disk_alarm: alarms.disk,
+        newest_version: build.as_ref().map_or(0, |build| build.newest_version.0),
+        build: build.map(|build| build.release.into()).unwrap_or_default(),
     }
 }
 
@@ -41,6 +44,8 @@ impl Service {
             ready: broker.is_ready(),
             term: broker.term(),
             members: broker.members().into_iter().map(member_to).collect(),
+            version: broker.version().0,
+            rollback_possible: broker.can_roll_back(),
         })
     }
 }
@@ -64,6 +69,11 @@ impl Cluster for Service {
     ) -> Result<Response<ClusterStatus>, Status> {
         let to = Some(self.of_administrator(request)?.node).filter(|node| *node != 0).map(NodeId);
         self.broker.transfer_leadership(to).await.map_err(status).map(|()| self.cluster_status())
+    }
+
+    async fn finish_upgrade(&self, request: Request<FinishUpgradeRequest>) -> Result<Response<ClusterStatus>, Status> {
+        self.of_administrator(request)?;
+        self.broker.finish_upgrade().await.map_err(status).map(|()| self.cluster_status())
     }
 
     async fn backup(&self, request: Request<BackupRequest>) -> Result<Response<Self::BackupStream>, Status> {

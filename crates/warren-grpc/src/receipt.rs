@@ -2,27 +2,18 @@
 //! only for a user who may read that queue.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use serde::{Deserialize, Serialize};
 use tonic::Status;
 use warren_broker::{Haste, Line};
 use warren_core::command::{ReceiptAction, Receipts, Request, Verdict};
 use warren_core::effect::{Delivery, Reply};
-use warren_core::{Epoch, MessageId, Name, Serial, codec};
+use warren_core::{Epoch, MessageId, Name, Serial};
+use warren_format::token::{self, Receipt};
 use warren_proto::SettleResponse;
 
 use crate::caller::status;
 use crate::convert::{delay_ms, invalid};
 
 const IDS_PER_REQUEST: usize = 10_000;
-
-#[derive(Serialize, Deserialize)]
-struct Receipt<'a> {
-    queue: &'a str,
-    epoch: Epoch,
-    channel: Serial,
-    tag: u64,
-    message: MessageId,
-}
 
 pub(crate) fn nack(discard: bool, delay: Option<prost_types::Duration>) -> Result<ReceiptAction, Status> {
     match delay {
@@ -34,13 +25,13 @@ pub(crate) fn nack(discard: bool, delay: Option<prost_types::Duration>) -> Resul
 
 pub(crate) fn ack_id(line: &Line, queue: &Name, delivery: &Delivery) -> String {
     let receipt = Receipt {
-        queue,
-        epoch: line.session.epoch(),
-        channel: line.channel,
+        queue: queue.clone(),
+        epoch: line.session.epoch().0,
+        channel: line.channel.0,
         tag: delivery.tag,
-        message: delivery.message,
+        message: delivery.message.0,
     };
-    BASE64_URL_SAFE_NO_PAD.encode(codec::encode(&receipt))
+    BASE64_URL_SAFE_NO_PAD.encode(token::encode(&receipt))
 }
 
 /// Makes one request for each run of ids from one channel. Returns the tags in each. If one fails, none is made.
@@ -58,18 +49,19 @@ pub(crate) fn hand_in(
     let (mut runs, mut bytes) = (Vec::<Receipts>::new(), Vec::new());
     for (index, ack_id) in ack_ids.iter().enumerate() {
         bytes.clear();
-        let decoded =
-            BASE64_URL_SAFE_NO_PAD.decode_vec(ack_id, &mut bytes).ok().and_then(|()| codec::decode(&bytes).ok());
+        let decoded = BASE64_URL_SAFE_NO_PAD
+            .decode_vec(ack_id, &mut bytes)
+            .ok()
+            .and_then(|()| warren_format::decode(&bytes).ok());
         let Receipt { queue, epoch, channel, tag, message } =
             decoded.ok_or_else(|| invalid(&format!("ack_ids[{index}]"), "is no ack_id"))?;
+        let (epoch, channel, message) = (Epoch(epoch), Serial(channel), MessageId(message));
         match runs
             .last_mut()
-            .filter(|run| mergeable && (run.queue.as_str(), run.epoch, run.channel) == (queue, epoch, channel))
+            .filter(|run| mergeable && (&run.queue, run.epoch, run.channel) == (&queue, epoch, channel))
         {
             Some(run) => run.deliveries.push((tag, message)),
-            None => {
-                runs.push(Receipts { queue: queue.into(), epoch, channel, deliveries: vec![(tag, message)], action })
-            }
+            None => runs.push(Receipts { queue, epoch, channel, deliveries: vec![(tag, message)], action }),
         }
     }
     let tags = runs.iter().map(|run| run.deliveries.iter().map(|(tag, _)| *tag).collect()).collect();

@@ -4,6 +4,7 @@
 //! [`Application`] on every node.
 
 mod clock;
+mod forms;
 mod housekeeping;
 mod membership;
 mod peer;
@@ -14,6 +15,7 @@ mod runtime;
 mod storage;
 mod survey;
 mod types;
+mod upgrade;
 
 #[cfg(test)]
 mod tests;
@@ -22,6 +24,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use warren_core::storage::{Changes, Storage};
+use warren_format::Version;
 
 pub use clock::{WallClock, system_clock};
 pub use peer::grpc::{GrpcTransport, serve_peers};
@@ -30,6 +33,7 @@ pub use proposer::{Haste, Proposer};
 pub use replica::{Config, Replica, Stop};
 pub use runtime::{random, seed_thread};
 pub use survey::{MemberView, Role, Sighting, Status};
+pub use upgrade::Holdouts;
 
 /// What the log drives. An error stops the node.
 pub trait Application: Send + Sync + 'static {
@@ -38,6 +42,9 @@ pub trait Application: Send + Sync + 'static {
 
     /// Returns a hash of all results so far, which replicas compare.
     fn apply(&self, at_ms: u64, entry: &[u8]) -> Result<u64, String>;
+
+    /// The version that the applied entries have switched to. Its changes may be of that version.
+    fn version(&self) -> Version;
 
     /// Whether so many changes have gathered that they should be taken now.
     fn wants_storing(&self) -> bool;

@@ -11,16 +11,17 @@ use futures::{StreamExt, stream};
 use openraft::{ChangeMembers, LogIdOptionExt};
 use tokio::time::{sleep, timeout};
 use warren_core::NodeId;
+use warren_format::Convert;
+use warren_format::peer::{Addressee, Call};
 use warren_store::Identity;
 
-use crate::peer::call::{Addressee, Call};
 use crate::replica::RETRY;
 use crate::types::{Member, RaftId, is_joint};
 use crate::{CallError, Replica, Role, Status, Stop};
 
 const STEP: Duration = Duration::from_millis(100);
 /// An isolated leader's writes stay pending for ever.
-const CHANGE_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const CHANGE_TIMEOUT: Duration = Duration::from_secs(5);
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(1);
 
 type Change = ChangeMembers<RaftId, Member>;
@@ -46,8 +47,8 @@ impl Replica {
                 Some((address, leader)) => {
                     let to =
                         leader.identity.cluster.map(|cluster| Addressee { cluster, raft_id: leader.identity.raft_id });
-                    let join = Call::Join { raft_id: me.raft_id, member: self.as_member(me.node) };
-                    if let Ok(Ok(())) = timeout(CHANGE_TIMEOUT, self.config.peers.ask(&address, to, join)).await {
+                    let join = Call::Join { raft_id: me.raft_id, member: self.as_member(me.node).to_form() };
+                    if let Ok(Ok(())) = timeout(CHANGE_TIMEOUT, self.network.ask(&address, to, join)).await {
                         tracing::info!("joined the cluster, and is catching up");
                         sleep(3 * STEP).await;
                     }
@@ -118,8 +119,11 @@ impl Replica {
         if voters.contains(&raft_id) {
             return Ok(());
         }
+        self.apply_whole_log().await?;
+        let status = self.config.peers.status(self.config.peers.address_of(&member)).await?;
+        self.check_peer_version(&status)?;
         // Two processes with one number would otherwise replace each other for ever.
-        if self.config.peers.status(self.config.peers.address_of(&member)).await?.identity.raft_id != raft_id {
+        if status.identity.raft_id != raft_id {
             return Err(CallError::from_cause(format!("another process answers at the address of node {node}")));
         }
         learners.remove(&raft_id);
@@ -185,7 +189,7 @@ impl Replica {
         timeout(CHANGE_TIMEOUT, self.read_barrier())
             .await
             .map_err(|_| CallError::from_cause("the cluster has no leader"))?;
-        self.ask_leader(Call::Remove(node), stream::empty().boxed()).await
+        self.ask_leader(Call::Remove(node.0), stream::empty().boxed()).await
     }
 
     pub(crate) async fn remove_member(&self, node: NodeId) -> Result<(), String> {
@@ -213,7 +217,7 @@ impl Replica {
     pub async fn transfer_leadership(&self, to: Option<NodeId>) -> Result<Result<(), String>, CallError> {
         let before = self.leader();
         // Success changes the leader, which fails the call.
-        if let Ok(outcome @ Err(_)) = self.ask_leader(Call::HandOver(to), stream::empty().boxed()).await {
+        if let Ok(outcome @ Err(_)) = self.ask_leader(Call::HandOver(to.to_form()), stream::empty().boxed()).await {
             return Ok(outcome);
         }
         let arrived = |leader: NodeId| to.map_or(Some(leader) != before, |to| to == leader);

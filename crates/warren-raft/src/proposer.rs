@@ -14,8 +14,8 @@ use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout_at};
+use warren_format::peer::Call;
 
-use crate::peer::call::Call;
 use crate::replica::RETRY;
 use crate::{Frames, Replica};
 

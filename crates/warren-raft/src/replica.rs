@@ -7,12 +7,12 @@ use bytes::Bytes;
 use futures::{StreamExt, stream};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant as _, LogIdOptionExt, SnapshotPolicy};
-use serde::de::DeserializeOwned;
 use warren_core::NodeId;
+use warren_format::peer::{Addressee, Call};
+use warren_format::{Form, decode};
 use warren_store::{Disk, Identity};
 
 use crate::clock::{LeaderClock, WallClock};
-use crate::peer::call::{Addressee, Call, unframe};
 use crate::peer::{Network, only_reply};
 use crate::storage::{Log, Shared, StateMachine};
 use crate::survey::Survey;
@@ -58,9 +58,11 @@ pub struct Replica {
     pub(crate) state: Arc<Shared>,
     pub(crate) application: Arc<dyn Application>,
     pub(crate) config: Config,
+    pub(crate) network: Network,
     pub(crate) survey: Survey,
     pub(crate) receiving_snapshot: tokio::sync::Mutex<()>,
     pub(crate) changing_members: tokio::sync::Mutex<()>,
+    pub(crate) refusal_logged_at: parking_lot::Mutex<Option<tokio::time::Instant>>,
     clock: LeaderClock,
 }
 
@@ -71,8 +73,9 @@ impl Replica {
         disk: Arc<dyn Disk>,
         application: Arc<dyn Application>,
     ) -> Result<Arc<Self>, Stop> {
-        let log = Log::open(disk.log()).map_err(Stop::from_cause)?;
-        let machine = StateMachine::open(disk.clone(), application.clone()).map_err(Stop::from_cause)?;
+        let log = Log::open(disk.clone()).map_err(Stop::from_cause)?;
+        let machine =
+            StateMachine::open(disk.clone(), application.clone(), config.peers.newest).map_err(Stop::from_cause)?;
         let state = machine.shared();
         if machine.applied().next_index() < log.purged().next_index() {
             state.state.lock().damaged("the state is older than the start of the log");
@@ -93,7 +96,7 @@ impl Replica {
         };
         let raft_config = Arc::new(raft_config.validate().map_err(Stop::from_cause)?);
         let network = Network { peers: config.peers.clone(), disk: disk.clone() };
-        let raft = Raft::new(disk.identity().raft_id, raft_config, network, log.clone(), machine).await;
+        let raft = Raft::new(disk.identity().raft_id, raft_config, network.clone(), log.clone(), machine).await;
         let raft = raft.map_err(Stop::from_cause)?;
         // The core reports its metrics before it answers anything, and the replica reads its members from those.
         raft.is_initialized().await.map_err(Stop::from_cause)?;
@@ -105,9 +108,11 @@ impl Replica {
             state,
             application,
             config,
+            network,
             survey: Survey::default(),
             receiving_snapshot: Default::default(),
             changing_members: Default::default(),
+            refusal_logged_at: Default::default(),
         }))
     }
 
@@ -187,21 +192,20 @@ impl Replica {
     }
 
     /// Makes one call to the leader, which may be this node. It fails as soon as the leader changes.
-    pub(crate) async fn ask_leader<T: DeserializeOwned>(&self, call: Call, rest: Frames) -> Result<T, CallError> {
+    pub(crate) async fn ask_leader<T: Form>(&self, call: Call, rest: Frames) -> Result<T, CallError> {
         let metrics = self.raft.server_metrics().borrow_watched().clone();
         let ask = async {
             let leader = metrics.current_leader.ok_or_else(|| CallError::from_cause("the cluster has no leader"))?;
             if leader == metrics.id {
-                return unframe(&self.answer(call, rest).await?);
+                return Ok(decode(&self.answer(call, rest).await?)?);
             }
             let member = metrics
                 .membership_config
                 .get_node(&leader)
                 .ok_or_else(|| CallError::from_cause("the leader is unknown"))?;
             let to = self.identity().cluster.map(|cluster| Addressee { cluster, raft_id: leader });
-            let (peers, lane) =
-                (&self.config.peers, if matches!(call, Call::Propose) { Lane::Bulk } else { Lane::Control });
-            only_reply(peers.stream(peers.address_of(member), lane, to, call, rest).await?).await
+            let lane = if matches!(call, Call::Propose) { Lane::Bulk } else { Lane::Control };
+            only_reply(self.network.stream(self.config.peers.address_of(member), lane, to, call, rest).await?).await
         };
         tokio::select! {
             biased;

@@ -1,7 +1,7 @@
 //! For when a majority is gone for good: backups, and making a new cluster of one from what is left.
 
 use std::collections::BTreeSet;
-use std::io::{self, Read};
+use std::io::{self, BufRead, Read};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -10,15 +10,17 @@ use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
 use openraft::vote::RaftLeaderId;
 use openraft::{EntryPayload, LogIdOptionExt, RaftLogReader};
 use warren_core::NodeId;
+use warren_format::Version;
+use warren_format::file::{backup_header, backup_version};
 use warren_store::{Disk, Identity, StateDisk};
 
-use crate::peer::call::Piece;
-use crate::storage::{Applied, Log, SnapshotData, stage};
+use crate::peer::frames::{join_pieces, split_into_pieces};
+use crate::storage::{Applied, Log, SnapshotData, check_version, stage, too_new};
 use crate::types::{Entry, LogId, Member, Vote};
 use crate::{CallError, Frames, Replica, random};
 
-/// A backup file is this line, and then the pieces of a snapshot, each behind its length.
-const BACKUP_HEADER: &[u8] = b"Warren backup, format 1\n";
+/// Above any real header, so that a file of another kind is not read to its end.
+const HEADER_BYTES: u64 = 64;
 /// Above any real piece, so that a damaged length takes no more memory.
 const PIECE_BYTES: u32 = 256 << 20;
 
@@ -30,40 +32,57 @@ impl Replica {
             return Err(CallError::from_cause("this node has no state yet"));
         };
         let sized = |piece: Bytes| stream::iter([Bytes::copy_from_slice(&(piece.len() as u32).to_be_bytes()), piece]);
-        Ok(stream::iter([BACKUP_HEADER.into()]).chain(Piece::split(chunks).flat_map(sized)).boxed())
+        // Read after the snapshot was taken, so nothing in that is newer.
+        let version = self.version();
+        Ok(stream::iter([backup_header(version).into()])
+            .chain(split_into_pieces(chunks, version).flat_map(sized))
+            .boxed())
     }
 }
 
-/// They end at the first that cannot be read, which [`Piece::join`] then reports.
-fn pieces_of(mut file: impl Read + Send + 'static) -> io::Result<Frames> {
-    let mut header = [0; BACKUP_HEADER.len()];
-    if file.read_exact(&mut header).is_err() || header != BACKUP_HEADER {
-        return Err(io::Error::other("it is not a Warren backup, or is of a newer format"));
-    }
-    let next = move || {
-        let mut length = [0; 4];
-        file.read_exact(&mut length).ok()?;
-        let mut piece = vec![0; Some(u32::from_be_bytes(length)).filter(|length| *length <= PIECE_BYTES)? as usize];
-        file.read_exact(&mut piece).ok().map(|()| Bytes::from(piece))
-    };
-    Ok(stream::iter(std::iter::from_fn(next)).boxed())
+/// A backup file that this build can read.
+pub struct Backup {
+    version: Version,
+    /// They end at the first that cannot be read, which [`join_pieces`] then reports.
+    pieces: Frames,
 }
 
-/// Fills an empty disk from a backup, as the only member of a new cluster. A damaged backup changes nothing.
-pub async fn restore(disk: &dyn Disk, backup: impl Read + Send + 'static, address: String) -> io::Result<()> {
-    if Log::open(disk.log())?.last().is_some() {
-        return Err(io::Error::other("the data directory is not empty"));
+impl Backup {
+    /// Reads only the header.
+    pub fn open(mut file: impl BufRead + Send + 'static) -> io::Result<Self> {
+        let mut header = Vec::new();
+        file.by_ref().take(HEADER_BYTES).read_until(b'\n', &mut header)?;
+        let version = backup_version(&String::from_utf8_lossy(&header));
+        let version = version.ok_or_else(|| io::Error::other("it is not a Warren backup"))?;
+        if version > Version::NEWEST {
+            return Err(too_new("the backup", version, Version::NEWEST));
+        }
+        let next = move || {
+            let mut length = [0; 4];
+            file.read_exact(&mut length).ok()?;
+            let mut piece = vec![0; Some(u32::from_be_bytes(length)).filter(|length| *length <= PIECE_BYTES)? as usize];
+            file.read_exact(&mut piece).ok().map(|()| Bytes::from(piece))
+        };
+        Ok(Self { version, pieces: stream::iter(std::iter::from_fn(next)).boxed() })
     }
-    let state = stage(disk, Piece::join(pieces_of(backup)?)).await.map_err(io::Error::other)?;
-    // If this is interrupted, the node must not start as if it were new.
-    disk.set_identity(Identity { rejoining: true, ..disk.identity() });
-    state.make_current().await;
-    Survivor::with_state(disk, state).await?.refound(address).await
+
+    /// Fills an empty disk, as the only member of a new cluster. A damaged backup changes nothing.
+    pub async fn restore(self, disk: Arc<dyn Disk>, address: String) -> io::Result<()> {
+        if Log::open(disk.clone())?.last().is_some() {
+            return Err(io::Error::other("the data directory is not empty"));
+        }
+        let state = stage(&*disk, join_pieces(self.pieces)).await.map_err(io::Error::other)?;
+        disk.raise_version(check_version("the backup", &*state, Version::NEWEST)?.max(self.version));
+        // If this is interrupted, the node must not start as if it were new.
+        disk.set_identity(Identity { rejoining: true, ..disk.identity() });
+        state.make_current().await;
+        Survivor::with_state(disk, state).await?.refound(address).await
+    }
 }
 
 /// The disk of a stopped node.
-pub struct Survivor<'a> {
-    disk: &'a dyn Disk,
+pub struct Survivor {
+    disk: Arc<dyn Disk>,
     log: Log,
     applied: Option<LogId>,
     /// The other nodes of its cluster, as of its last checkpoint or its log.
@@ -75,13 +94,15 @@ pub struct Survivor<'a> {
     pub last_entry_at_ms: Option<u64>,
 }
 
-impl<'a> Survivor<'a> {
-    pub async fn open(disk: &'a dyn Disk) -> io::Result<Self> {
-        Self::with_state(disk, disk.take_state()).await
+impl Survivor {
+    pub async fn open(disk: Arc<dyn Disk>) -> io::Result<Self> {
+        let state = disk.take_state();
+        check_version("the data", &*state, Version::NEWEST)?;
+        Self::with_state(disk, state).await
     }
 
-    async fn with_state(disk: &'a dyn Disk, state: Arc<dyn StateDisk>) -> io::Result<Self> {
-        let (mut log, applied) = (Log::open(disk.log())?, Applied::read(&*state)?);
+    async fn with_state(disk: Arc<dyn Disk>, state: Arc<dyn StateDisk>) -> io::Result<Self> {
+        let (mut log, applied) = (Log::open(disk.clone())?, Applied::read(&*state)?);
         let last = log.last().max(applied.log_id).ok_or_else(|| io::Error::other("this node has no data"))?;
         let mut other_nodes: BTreeSet<_> = applied.membership.nodes().map(|(_, member)| member.node).collect();
         let (mut next, mut last_entry_at_ms) = (log.purged().next_index(), None);

@@ -7,16 +7,17 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::StreamExt;
+use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use openraft::LogIdOptionExt;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use warren_core::NodeId;
+use warren_format::{Version, convert, peer};
 use warren_store::Identity;
 
-use crate::types::{RaftId, is_joint};
+use crate::types::{Member, RaftId, is_joint};
 use crate::{CallError, Replica};
 
 const INTERVAL: Duration = Duration::from_millis(200);
@@ -24,7 +25,7 @@ const OUTSIDER_INTERVAL: Duration = Duration::from_secs(5);
 /// After this long without a leader, the members that a node knows may no longer be the cluster.
 const SETTLED_SILENCE: Duration = Duration::from_secs(3);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Status {
     pub identity: Identity,
     /// It has no log, and knows of no cluster that has one.
@@ -41,9 +42,19 @@ pub struct Status {
     /// Everyone in its committed or its latest membership.
     pub(crate) members: BTreeSet<RaftId>,
     /// An index, and the application's hash after that entry.
-    digest: Option<(u64, u64)>,
+    pub(crate) digest: Option<(u64, u64)>,
     /// From [`crate::Application::note`].
     pub note: Bytes,
+    /// The version that it writes in, and the newest that its build knows. These come from its greeting.
+    pub version: Version,
+    pub newest: Version,
+}
+
+convert! {
+    struct Status as peer::Status {
+        identity, empty, leading, cannot_call, term, logged, applied, log_bytes, members, digest, note;
+        derived version, newest
+    }
 }
 
 /// What this node last learnt of another.
@@ -75,6 +86,7 @@ pub enum Role {
 #[derive(Clone, Debug)]
 pub struct MemberView {
     pub node: NodeId,
+    pub raft_id: u64,
     pub address: String,
     pub role: Role,
     /// Only what this very member answered, not a successor at its address.
@@ -117,6 +129,8 @@ impl Replica {
             members,
             digest,
             note: self.application.note(),
+            version: self.version(),
+            newest: self.config.peers.newest,
         }
     }
 
@@ -137,7 +151,13 @@ impl Replica {
                 true => Role::Voter,
                 false => Role::Learner,
             };
-            MemberView { node: member.node, address: self.config.peers.address_of(member).into(), role, sighting }
+            MemberView {
+                node: member.node,
+                raft_id: *id,
+                address: self.config.peers.address_of(member).into(),
+                role,
+                sighting,
+            }
         });
         let mut views: Vec<_> = views.collect();
         views.sort_by_key(|view| view.node);
@@ -152,17 +172,26 @@ impl Replica {
         })
     }
 
+    /// Asks one member now. `None` if it does not answer, or if a successor does at its address.
+    async fn poll(&self, id: RaftId, member: &Member) -> Option<Status> {
+        if id == self.identity().raft_id {
+            return Some(self.status());
+        }
+        let status = self.config.peers.status(self.config.peers.address_of(member)).await.ok()?;
+        (status.identity.raft_id == id).then_some(status)
+    }
+
+    /// Asks every voter and learner now.
+    pub(crate) async fn poll_members(&self) -> Vec<(NodeId, Option<Status>)> {
+        let membership = self.metrics(|metrics| metrics.membership_config.clone());
+        join_all(membership.nodes().map(async |(id, member)| (member.node, self.poll(*id, member).await))).await
+    }
+
     /// Asks every voter now. Returns the answers, if a majority gave one.
     pub async fn poll_voters(&self) -> Option<Vec<Status>> {
-        let (membership, peers) = (self.metrics(|metrics| metrics.membership_config.clone()), &self.config.peers);
-        let ask = async |id: RaftId| {
-            if id == self.identity().raft_id {
-                return Some(self.status());
-            }
-            let status = peers.status(peers.address_of(membership.get_node(&id)?)).await.ok()?;
-            (status.identity.raft_id == id).then_some(status)
-        };
-        let answers = futures::future::join_all(membership.voter_ids().map(ask)).await;
+        let membership = self.metrics(|metrics| metrics.membership_config.clone());
+        let answers =
+            join_all(membership.voter_ids().map(async |id| self.poll(id, membership.get_node(&id)?).await)).await;
         let (voters, statuses) = (answers.len(), answers.into_iter().flatten().collect::<Vec<_>>());
         (2 * statuses.len() > voters).then_some(statuses)
     }
@@ -253,6 +282,7 @@ impl Replica {
                 "it belongs to another cluster: empty the data directory of the one that should join",
             ));
         }
+        self.check_peer_version(&status)?;
         Ok(status)
     }
 

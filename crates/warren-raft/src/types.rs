@@ -3,8 +3,8 @@
 use std::fmt;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 use warren_core::NodeId;
+use warren_format::{convert, log};
 
 use crate::runtime::Runtime;
 use crate::storage::StateMachine;
@@ -20,7 +20,7 @@ pub(crate) type Membership = openraft::type_config::alias::StoredMembershipOf<Ty
 pub(crate) type SnapshotMeta = openraft::type_config::alias::SnapshotMetaOf<Types>;
 
 /// An application's entry, with the leader's time.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Stamped {
     pub at_ms: u64,
     pub data: Bytes,
@@ -32,11 +32,16 @@ impl fmt::Display for Stamped {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Member {
     pub node: NodeId,
     /// As it was when the member joined. A node's own peer list takes precedence.
     pub address: String,
+}
+
+convert! {
+    struct Stamped as log::Stamped { at_ms, data }
+    struct Member as log::Member { node, address }
 }
 
 pub(crate) fn is_joint(membership: &Membership) -> bool {

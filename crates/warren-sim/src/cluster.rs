@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -10,12 +11,14 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 use warren_broker::{Broker, Credentials, Hashing, Login};
 use warren_core::access::User;
-use warren_core::{Error, NodeId};
+use warren_core::{Error, NodeId, Version};
 use warren_raft::{Peers, Stop};
 
 use crate::dice::pick;
 use crate::disk::{Platter, SimDisk};
 use crate::network::{Network, Port};
+use crate::upgrade::Upgrade;
+use warren_core::storage::stored_version;
 
 pub struct Process {
     pub broker: Arc<Broker>,
@@ -27,11 +30,14 @@ pub struct Node {
     pub platter: Arc<Mutex<Platter>>,
     pub process: Option<Process>,
     pub clock_offset_ms: Arc<AtomicU64>,
+    /// The newest version that its build knows.
+    pub newest: Version,
 }
 
 pub struct Cluster {
     pub nodes: Mutex<BTreeMap<NodeId, Node>>,
     pub network: Arc<Mutex<Network>>,
+    pub upgrade: Arc<Upgrade>,
     pub began: Instant,
 }
 
@@ -42,14 +48,20 @@ pub async fn log_in(broker: &Broker) -> Result<Login, Error> {
 }
 
 impl Cluster {
-    pub fn new(size: u64) -> Arc<Self> {
+    pub fn new(size: u64, newest: Version) -> Arc<Self> {
         let node = |id| Node {
             platter: Platter::blank(id, false),
             process: None,
             clock_offset_ms: Arc::new(CLOCK_START_MS.into()),
+            newest,
         };
         let nodes = (1..=size).map(NodeId).map(|id| (id, node(id))).collect();
-        Arc::new(Self { nodes: Mutex::new(nodes), network: Arc::default(), began: Instant::now() })
+        Arc::new(Self {
+            nodes: Mutex::new(nodes),
+            network: Arc::default(),
+            upgrade: Arc::default(),
+            began: Instant::now(),
+        })
     }
 
     pub fn ids(&self) -> Vec<NodeId> {
@@ -73,17 +85,40 @@ impl Cluster {
         change(self.nodes.lock().get_mut(&id).expect("the node exists"))
     }
 
-    /// Does nothing to a node that runs.
+    /// Does nothing to a node that runs, or whose data is too new for its build.
     pub async fn start(self: &Arc<Self>, id: NodeId) {
         if self.broker(id).is_some() {
             return;
         }
-        let (disk, offset_ms) =
-            self.with_node(id, |node| (SimDisk::mount(node.platter.clone()), node.clock_offset_ms.clone()));
+        let (platter, offset_ms, newest) =
+            self.with_node(id, |node| (node.platter.clone(), node.clock_offset_ms.clone(), node.newest));
+        {
+            let platter = platter.lock();
+            assert!(
+                stored_version(&*platter.state) <= platter.version,
+                "node {id} has data that is newer than it says"
+            );
+            if platter.version > newest {
+                return;
+            }
+            if newest == Version::NEWEST {
+                self.upgrade.note_new_build_on(platter.identity.raft_id);
+            }
+        }
+        let disk = SimDisk::mount(platter, self.upgrade.clone());
         let (crashed, began) = (CancellationToken::new(), self.began);
-        let transport = Arc::new(Port { network: self.network.clone(), node: id, crashed: crashed.clone() });
+        let transport = Arc::new(Port {
+            network: self.network.clone(),
+            node: id,
+            crashed: crashed.clone(),
+            upgrade: self.upgrade.clone(),
+        });
         let replication = warren_raft::Config {
-            peers: Peers { addresses: self.ids().into_iter().map(|id| (id, id.to_string())).collect(), transport },
+            peers: Peers {
+                addresses: self.ids().into_iter().map(|id| (id, id.to_string())).collect(),
+                transport,
+                newest,
+            },
             checkpoint_bytes: pick(&[2_000, 50_000, 32 << 20]),
             retention_bytes: pick(&[0, 0, 1 << 30]),
             wall_clock: Arc::new(move || offset_ms.load(Ordering::Relaxed) + began.elapsed().as_millis() as u64),
@@ -99,6 +134,7 @@ impl Cluster {
             max_message_bytes: 1 << 20,
             definitions: None,
             unstored_bytes: pick(&[0, 5_000, 16 << 20]),
+            finish_upgrade_after: Duration::from_secs(pick(&[2, 3600, 3600, 3600, 3600, 3600])),
         };
         let span = tracing::info_span!("node", %id);
         let started = Broker::start(config, replication, Arc::new(disk.clone())).instrument(span.clone()).await;
@@ -117,6 +153,10 @@ impl Cluster {
             match stop {
                 None => {}
                 Some(Stop::Removed) => cluster.wipe(id, true),
+                // It was rolled back just as the cluster switched.
+                Some(Stop::Failed(cause)) if newest < Version::NEWEST && cause.contains("upgrade Warren") => {
+                    cluster.crash(id)
+                }
                 // Raft is stopped on purpose at the end of a shutdown.
                 Some(Stop::Failed(cause)) => assert!(cause.contains("stopped"), "node {id} has failed: {cause}"),
             }

@@ -9,15 +9,17 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
-use warren_core::NodeId;
 use warren_core::storage::{Changes, Key, MemoryStorage, Storage};
+use warren_core::{NodeId, Version};
 use warren_store::{Chunk, Disk, Identity, LogChange, LogDisk, Note, OnSynced, StateDisk};
 
 use crate::dice::{pause_ms, within};
+use crate::upgrade::Upgrade;
 
 /// What survives a crash.
 pub struct Platter {
-    identity: Identity,
+    pub identity: Identity,
+    pub version: Version,
     entries: BTreeMap<u64, Vec<u8>>,
     notes: BTreeMap<Note, Vec<u8>>,
     pub state: Arc<MemoryStorage>,
@@ -26,7 +28,13 @@ pub struct Platter {
 impl Platter {
     pub fn blank(node: NodeId, rejoining: bool) -> Arc<Mutex<Self>> {
         let identity = Identity { node, raft_id: warren_raft::random(), cluster: None, rejoining };
-        Arc::new(Mutex::new(Self { identity, entries: BTreeMap::new(), notes: BTreeMap::new(), state: Arc::default() }))
+        Arc::new(Mutex::new(Self {
+            identity,
+            version: Version::V1,
+            entries: BTreeMap::new(),
+            notes: BTreeMap::new(),
+            state: Arc::default(),
+        }))
     }
 
     fn write_log(&mut self, changes: Vec<LogChange>) {
@@ -46,6 +54,7 @@ pub struct SimDisk(Arc<Mount>);
 
 struct Mount {
     platter: Arc<Mutex<Platter>>,
+    upgrade: Arc<Upgrade>,
     crashed: AtomicBool,
     slowest_sync_ms: AtomicU64,
     unsynced_log: Mutex<VecDeque<(Vec<LogChange>, OnSynced)>>,
@@ -54,9 +63,16 @@ struct Mount {
 }
 
 impl SimDisk {
-    pub fn mount(platter: Arc<Mutex<Platter>>) -> Self {
+    pub fn mount(platter: Arc<Mutex<Platter>>, upgrade: Arc<Upgrade>) -> Self {
         let (crashed, unsynced_log, unsynced_state) = Default::default();
-        Self(Arc::new(Mount { platter, crashed, slowest_sync_ms: AtomicU64::new(3), unsynced_log, unsynced_state }))
+        Self(Arc::new(Mount {
+            platter,
+            upgrade,
+            crashed,
+            slowest_sync_ms: AtomicU64::new(3),
+            unsynced_log,
+            unsynced_state,
+        }))
     }
 
     pub fn set_slowest_sync(&self, ms: u64) {
@@ -103,6 +119,19 @@ impl Disk for SimDisk {
         }
     }
 
+    fn version(&self) -> Version {
+        self.0.platter.lock().version
+    }
+
+    fn raise_version(&self, version: Version) {
+        if version > self.version() {
+            self.0.upgrade.note_switch();
+            if !self.has_crashed() {
+                self.0.platter.lock().version = version;
+            }
+        }
+    }
+
     fn log(&self) -> Arc<dyn LogDisk> {
         Arc::new(self.clone())
     }
@@ -119,6 +148,11 @@ impl Disk for SimDisk {
 #[async_trait]
 impl LogDisk for SimDisk {
     fn submit(&self, changes: Vec<LogChange>, on_synced: OnSynced) {
+        for change in &changes {
+            if let LogChange::Append(_, bytes) | LogChange::Note(_, bytes) = change {
+                self.0.upgrade.check_readable("a write to the log", bytes);
+            }
+        }
         self.0.unsynced_log.lock().push_back((changes, on_synced));
         if self.0.unsynced_log.lock().len() > 1 {
             return;
@@ -185,6 +219,7 @@ impl Storage for SimState {
 #[async_trait]
 impl StateDisk for SimState {
     async fn write(&self, changes: Changes) {
+        changes.written.iter().for_each(|(_, bytes)| self.disk.0.upgrade.check_readable("a write to the state", bytes));
         self.visible.write(changes.clone());
         self.disk.0.unsynced_state.lock().push_back((self.synced.clone(), changes));
     }

@@ -7,7 +7,7 @@ use tokio::time::{sleep, timeout};
 use warren_amqp::codec::{LongBytes, Method, PROTOCOL_HEADER, ShortBytes, write_content, write_method};
 use warren_core::command::Request;
 use warren_core::message::{Properties, Table, Value};
-use warren_core::{Name, NodeId};
+use warren_core::{Name, NodeId, Version};
 
 use crate::clients::open_line;
 use crate::cluster::Cluster;
@@ -125,7 +125,7 @@ pub fn conversation() -> Vec<u8> {
 /// Panics if the node does, if a connection outlives its socket or leaves anything unacked, or if the node no longer serves.
 pub fn converse(inputs: &[&[u8]]) -> Vec<u8> {
     let conversations = async {
-        let cluster = Cluster::new(1);
+        let cluster = Cluster::new(1, Version::NEWEST);
         cluster.start_all().await;
         let (broker, _) = cluster.broker(NodeId(1)).expect("the node runs");
         let mut answers = Vec::new();

@@ -11,6 +11,7 @@ mod ledger;
 mod network;
 mod once;
 mod scenario;
+mod upgrade;
 
 use std::cell::Cell;
 use std::panic;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::{Stream, StreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
@@ -15,6 +15,7 @@ use warren_core::NodeId;
 use warren_raft::{CallError, Frames, Lane, Replica, Replies, Transport};
 
 use crate::dice::{one_in, pause_ms};
+use crate::upgrade::Upgrade;
 
 /// How long a stream outlasts a cut, as with the real keepalives.
 const KEEPALIVE: Duration = Duration::from_secs(4);
@@ -34,6 +35,7 @@ pub struct Port {
     pub network: Arc<Mutex<Network>>,
     pub node: NodeId,
     pub crashed: CancellationToken,
+    pub upgrade: Arc<Upgrade>,
 }
 
 #[derive(Clone)]
@@ -99,6 +101,8 @@ impl Transport for Port {
             tokio::spawn(repeat(link.clone(), copy.clone()));
             frames = frames.inspect(move |frame| copy.lock().push(frame.clone())).boxed();
         }
+        let upgrade = self.upgrade.clone();
+        frames = frames.inspect(move |frame| upgrade.check_frame(frame)).boxed();
         let ((to_callee, requests), (to_caller, replies)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let caller_crashed = self.crashed.clone();
         tokio::spawn(async move {
@@ -119,6 +123,7 @@ impl Transport for Port {
                 to_caller.send(Err(error)).ok();
             }
         });
-        Ok(receive(replies))
+        let upgrade = self.upgrade.clone();
+        Ok(receive(replies).inspect_ok(move |reply| upgrade.check_frame(reply)).boxed())
     }
 }

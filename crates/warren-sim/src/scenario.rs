@@ -8,9 +8,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::{Instant, sleep, timeout};
 use warren_broker::Line;
-use warren_core::NodeId;
 use warren_core::command::Request;
 use warren_core::message::Table;
+use warren_core::{NodeId, Version};
 
 use crate::clients::{Clients, Job, declare, declare_topology, open_line, publish};
 use crate::cluster::{CLOCK_START_MS, Cluster};
@@ -26,6 +26,9 @@ pub struct Report {
     pub confirmed: u64,
     pub deliveries: u64,
     pub redeliveries: u64,
+    /// The runs that began on an old build, and those of them that switched in the midst of the faults.
+    pub upgrades: u64,
+    pub early_switches: u64,
     /// The machines' final hash, which any difference between two runs would change.
     pub digest: u64,
 }
@@ -36,16 +39,19 @@ impl std::ops::AddAssign for Report {
         self.confirmed += other.confirmed;
         self.deliveries += other.deliveries;
         self.redeliveries += other.redeliveries;
+        self.upgrades += other.upgrades;
+        self.early_switches += other.early_switches;
         self.digest ^= other.digest;
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { faults, confirmed, deliveries, redeliveries, .. } = self;
+        let Self { faults, confirmed, deliveries, redeliveries, upgrades, early_switches, .. } = self;
         write!(
             f,
-            "{faults} faults, {confirmed} confirmed messages, {deliveries} deliveries, {redeliveries} of them again"
+            "{faults} faults, {confirmed} confirmed messages, {deliveries} deliveries, {redeliveries} of them again, \
+             {upgrades} upgrades, {early_switches} of them finished under load"
         )
     }
 }
@@ -85,10 +91,14 @@ async fn line(cluster: &Cluster) -> Result<Line, String> {
 }
 
 pub async fn run() -> Result<Report, String> {
-    let cluster = Cluster::new(pick(&[1, 3, 3, 3, 3, 5]));
+    let upgrading = one_in(2);
+    let cluster = Cluster::new(pick(&[1, 3, 3, 3, 3, 5]), if upgrading { Version::V1 } else { Version::NEWEST });
     let gentle = cluster.ids().len() > 1 && one_in(5);
     cluster.start_all().await;
     until("the cluster has formed", || cluster.all_ready()).await?;
+    if cluster.upgrade.has_switched() == upgrading {
+        return Err("a new cluster is not on the newest version that its nodes know".into());
+    }
     declare_topology(&mut line(&cluster).await?).await.map_err(|error| error.text)?;
 
     let (ledger, once) = Default::default();
@@ -97,7 +107,14 @@ pub async fn run() -> Result<Report, String> {
         .map(|job| tokio::spawn(clients.clone().keep_at(job)));
     let others = [LEFT, LEFT, RIGHT, DEAD].map(Job::Consume).into_iter().chain([Job::ConsumeOnce, Job::Operate]);
     let others: Vec<_> = others.map(|job| tokio::spawn(clients.clone().keep_at(job))).collect();
-    let faults = if gentle { take_turns(&cluster).await? } else { storm(&cluster).await };
+    let faults = if gentle { take_turns(&cluster, upgrading).await? } else { storm(&cluster, upgrading).await? };
+    let early_switch = upgrading && cluster.upgrade.has_switched();
+    for node in cluster.ids().into_iter().filter(|node| cluster.is_old(*node)) {
+        cluster.replace_build(node, Version::NEWEST).await;
+        if gentle {
+            until("an upgraded node is ready", || cluster.all_ready()).await?;
+        }
+    }
 
     clients.draining.store(true, Ordering::Relaxed);
     let settled = settle(&cluster, || publishers.iter().all(|task| task.is_finished())).await;
@@ -106,6 +123,7 @@ pub async fn run() -> Result<Report, String> {
     clients.ledger.lock().audit()?;
     cluster.broker(NodeId(1)).ok_or("a node is down")?.0.read(|machine| clients.once.lock().audit(machine))?;
     check_restart(&cluster).await?;
+    cluster.audit_upgrade().await?;
     let digest = check_identical(&cluster).await?;
     let ledger = clients.ledger.lock();
     Ok(Report {
@@ -113,30 +131,38 @@ pub async fn run() -> Result<Report, String> {
         confirmed: ledger.confirmed.len() as u64,
         deliveries: ledger.deliveries,
         redeliveries: ledger.redeliveries,
+        upgrades: upgrading.into(),
+        early_switches: early_switch.into(),
         digest,
     })
 }
 
 /// One node at a time stops and comes back, as in a rolling restart or a plain failover.
-async fn take_turns(cluster: &Arc<Cluster>) -> Result<u64, String> {
+async fn take_turns(cluster: &Arc<Cluster>, upgrading: bool) -> Result<u64, String> {
     let (began, mut faults) = (Instant::now(), 0);
     while began.elapsed() < STORM {
         let node = cluster.leader().filter(|_| one_in(2)).unwrap_or(pick(&cluster.ids()));
-        match within(0..3) {
+        match within(0..if upgrading { 9 } else { 3 }) {
             0 => cluster.crash(node),
             1 => cluster.wipe(node, false),
-            _ => cluster.shut_down(node).await,
+            2 => cluster.shut_down(node).await,
+            _ => cluster.step_of_upgrade().await?,
         }
         pause_ms(0..4000).await;
         cluster.start(node).await;
-        until("a restarted node is ready", || cluster.all_ready()).await?;
+        let refused = || cluster.upgrade.has_switched() && cluster.ids().into_iter().any(|node| cluster.is_old(node));
+        until("a restarted node is ready", || cluster.all_ready() || refused()).await?;
+        for node in cluster.ids() {
+            cluster.upgrade_if_refused(node).await;
+        }
+        until("a node that was rolled back too late is ready", || cluster.all_ready()).await?;
         pause_ms(0..1000).await;
         faults += 1;
     }
     Ok(faults)
 }
 
-async fn storm(cluster: &Arc<Cluster>) -> u64 {
+async fn storm(cluster: &Arc<Cluster>, upgrading: bool) -> Result<u64, String> {
     use Fault::*;
     let (began, mut faults, removes) = (Instant::now(), 0, one_in(3));
     while began.elapsed() < STORM {
@@ -150,6 +176,9 @@ async fn storm(cluster: &Arc<Cluster>) -> u64 {
         tracing::info!(at = ?cluster.began.elapsed(), %node, ?fault, "FAULT");
         faults += u64::from(!matches!(fault, StartAll | Heal));
         inject(cluster, fault, node, removes).await;
+        if upgrading && one_in(2) {
+            cluster.step_of_upgrade().await?;
+        }
     }
     inject(cluster, Heal, NodeId(1), removes).await;
     if removes {
@@ -158,7 +187,7 @@ async fn storm(cluster: &Arc<Cluster>) -> u64 {
         sleep(Duration::from_secs(10)).await;
         cluster.ids().into_iter().for_each(|node| cluster.crash(node));
     }
-    faults
+    Ok(faults)
 }
 
 async fn inject(cluster: &Arc<Cluster>, fault: Fault, node: NodeId, removes: bool) {
@@ -229,23 +258,38 @@ async fn settle(cluster: &Arc<Cluster>, publishers_done: impl Fn() -> bool) -> R
     until("every message is consumed", || cluster.ids().into_iter().all(empty)).await
 }
 
-/// After a power cut of all nodes, only what is durable and persistent is left.
+/// After a power cut of all nodes, only what is durable and persistent is left, and all that is in a quorum queue.
 async fn check_restart(cluster: &Arc<Cluster>) -> Result<(), String> {
     let mut line = line(cluster).await?;
-    for (queue, durable) in [("kept", true), ("scratch", false)] {
-        declare(&mut line, queue, durable, Table::default()).await.map_err(|error| error.text)?;
+    let queues = [("kept", true, "classic"), ("scratch", false, "classic"), ("quorum", true, "quorum")];
+    for (queue, durable, kind) in queues {
+        let arguments = Table::from_iter([("x-queue-type", kind.into())]);
+        declare(&mut line, queue, durable, arguments).await.map_err(|error| error.text)?;
         for persistent in [false, true] {
             line.request(Request::Publish(publish("", queue, Bytes::new(), persistent))).map_err(|error| error.text)?;
             line.next().await.map_err(|error| error.text)?;
         }
     }
-    cluster.ids().into_iter().for_each(|node| cluster.crash(node));
+    let mut ids = cluster.ids();
+    ids.iter().for_each(|node| cluster.crash(*node));
+    // With a node away the cluster cannot switch, and must then drop nothing.
+    let one_stays_away = ids.len() > 1 && !cluster.upgrade.has_switched() && one_in(2);
+    if one_stays_away {
+        ids.pop();
+        for node in &ids {
+            cluster.start(*node).await;
+        }
+        let is_ready = |node: &NodeId| cluster.broker(*node).is_some_and(|(broker, _)| broker.is_ready());
+        until("a majority is ready", || ids.iter().all(is_ready)).await?;
+    }
+    let keeps_all = one_stays_away && !cluster.upgrade.has_switched();
     revive(cluster).await?;
     let (broker, _) = cluster.broker(pick(&cluster.ids())).ok_or("a node is down")?;
-    match broker.read(|machine| {
-        ["kept", "scratch"].map(|name| machine.queue("/", name).map(|queue| (queue.ready, queue.persistent)))
-    }) {
-        [Some((1, 1)), None] => Ok(()),
+    let left = broker
+        .read(|machine| queues.map(|(name, ..)| machine.queue("/", name).map(|queue| (queue.ready, queue.persistent))));
+    match left {
+        [Some((1, 1)), None, Some((2, 2))] if !keeps_all => Ok(()),
+        [Some((2, 1)), Some((2, 1)), Some((2, _))] if keeps_all => Ok(()),
         left => Err(format!("a restart of the whole broker left {left:?}")),
     }
 }

@@ -9,7 +9,7 @@ fn keep_every_promise(seeds: impl Iterator<Item = u64>) {
         total += simulate(seed).unwrap();
     }
     assert!(
-        total.faults > 100 && total.confirmed > 10_000 && total.redeliveries > 1000,
+        total.faults > 100 && total.confirmed > 10_000 && total.redeliveries > 1000 && total.upgrades > 0,
         "too little happened: {total}"
     );
 }

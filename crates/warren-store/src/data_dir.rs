@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use warren_core::NodeId;
+use warren_format::Version;
 
 use crate::halt::{Halt, shows_damage};
 use crate::log::RocksLog;
 use crate::manifest::Manifest;
 use crate::rocks::Sizes;
 use crate::state::RocksState;
-use crate::{Disk, FORMAT_VERSION, Identity, LogDisk, StateDisk};
+use crate::{Disk, Identity, LogDisk, StateDisk};
 
 const LOCK: &str = "LOCK";
 const SET_ASIDE: &str = "set-aside";
@@ -31,9 +32,10 @@ pub enum OpenError {
     #[error("{path} is damaged: {error}")]
     Manifest { path: PathBuf, error: serde_json::Error },
     #[error(
-        "the data directory {dir} has format {format}, but this build knows only up to {FORMAT_VERSION}: upgrade Warren"
+        "the data directory {dir} has format {format}, but this build knows only up to {}: upgrade Warren",
+        Version::NEWEST
     )]
-    NewerFormat { dir: PathBuf, format: u32 },
+    NewerFormat { dir: PathBuf, format: Version },
     #[error("the data directory {dir} belongs to node {owner}, not to node {node}")]
     OtherNode { dir: PathBuf, owner: NodeId, node: NodeId },
     #[error("the data in {dir} is damaged: {cause}")]
@@ -198,6 +200,16 @@ impl Disk for RocksDisk {
 
     fn set_identity(&self, identity: Identity) {
         self.dir.update(|manifest| manifest.identity = identity);
+    }
+
+    fn version(&self) -> Version {
+        self.dir.manifest.lock().version
+    }
+
+    fn raise_version(&self, version: Version) {
+        if version > self.version() {
+            self.dir.update(|manifest| manifest.version = manifest.version.max(version));
+        }
     }
 
     fn log(&self) -> Arc<dyn LogDisk> {

@@ -19,19 +19,18 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
-use serde::{Deserialize, Serialize};
 use warren_core::NodeId;
 use warren_core::storage::{Changes, Key, Storage};
+use warren_format::{Version, convert, peer};
 
 pub use data_dir::{DataDir, OpenError};
 pub use halt::exit;
-pub use manifest::FORMAT_VERSION;
 
 /// The Raft group. There is one, but keys and calls name it, so that there can be more without a new format.
 pub const GROUP: u32 = 0;
 
 /// Whose disk this is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Identity {
     pub node: NodeId,
     /// Made anew with each empty disk, so that a wiped node cannot vote as its old self.
@@ -42,10 +41,18 @@ pub struct Identity {
     pub rejoining: bool,
 }
 
+convert! {
+    struct Identity as peer::Identity { node, raft_id, cluster, rejoining }
+}
+
 pub trait Disk: Send + Sync {
     fn identity(&self) -> Identity;
     /// Returns once that is durable.
     fn set_identity(&self, identity: Identity);
+    /// Nothing on the disk is newer than this. A build that does not know the version must leave the disk alone.
+    fn version(&self) -> Version;
+    /// To be called before anything of that version is written. Returns once it is durable, and never lowers it.
+    fn raise_version(&self, version: Version);
     fn log(&self) -> Arc<dyn LogDisk>;
     /// The current state. It can be taken once, and its files go when it has been replaced and dropped.
     fn take_state(&self) -> Arc<dyn StateDisk>;

@@ -4,16 +4,15 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use warren_core::NodeId;
+use warren_format::Version;
+use warren_format::file::{self, AnyManifest, Owner};
 
 use crate::{Identity, OpenError};
 
-/// The layout of a data directory that this build writes. It opens none that is newer.
-pub const FORMAT_VERSION: u32 = 1;
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Manifest {
-    pub format: u32,
+    pub version: Version,
     pub identity: Identity,
     /// The number in the name of the state's directory. `None` until both databases have been made.
     pub state: Option<u64>,
@@ -23,30 +22,37 @@ impl Manifest {
     pub const FILE: &str = "warren.json";
     pub const NEXT_FILE: &str = "warren.json.next";
 
+    /// A new directory is of the first version until the node learns its cluster's, so that it too can be rolled back.
     pub fn new(identity: Identity) -> Self {
-        Self { format: FORMAT_VERSION, identity, state: None }
+        Self { version: Version::V1, identity, state: None }
     }
 
     pub fn read(dir: &Path) -> Result<Option<Self>, OpenError> {
-        #[derive(Deserialize)]
-        struct AnyFormat {
-            format: u32,
-        }
         let text = match std::fs::read(dir.join(Self::FILE)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             read => read.map_err(OpenError::io(dir))?,
         };
         let unreadable = |error| OpenError::Manifest { path: dir.join(Self::FILE), error };
-        match serde_json::from_slice::<AnyFormat>(&text).map_err(unreadable)?.format {
-            ..=FORMAT_VERSION => serde_json::from_slice(&text).map_err(unreadable),
-            format => Err(OpenError::NewerFormat { dir: dir.into(), format }),
+        let AnyManifest { format } = serde_json::from_slice(&text).map_err(unreadable)?;
+        if format > Version::NEWEST {
+            return Err(OpenError::NewerFormat { dir: dir.into(), format });
         }
+        let file::Manifest { format, identity, state } = serde_json::from_slice(&text).map_err(unreadable)?;
+        let Owner { node, raft_id, cluster, rejoining } = identity;
+        Ok(Some(Self {
+            version: format,
+            identity: Identity { node: NodeId(node), raft_id, cluster, rejoining },
+            state,
+        }))
     }
 
     pub fn write(&self, dir: &Path) -> io::Result<()> {
+        let Identity { node, raft_id, cluster, rejoining } = self.identity;
+        let identity = Owner { node: node.0, raft_id, cluster, rejoining };
+        let form = file::Manifest { format: self.version, identity, state: self.state };
         let next: PathBuf = dir.join(Self::NEXT_FILE);
         let mut file = File::create(&next)?;
-        file.write_all(&serde_json::to_vec_pretty(self)?)?;
+        file.write_all(&serde_json::to_vec_pretty(&form)?)?;
         file.sync_all()?;
         std::fs::rename(next, dir.join(Self::FILE))?;
         File::open(dir)?.sync_all()

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use warren_core::Version;
 use warren_net::{ClientCertificates, ClientTls, Identity, Listener, Secrets, ServerTls};
 use warren_raft::{GrpcTransport, Peers};
 
@@ -98,7 +99,11 @@ impl Ports {
                 client_tls(settings, settings.metrics.tls, Some("http/1.1"))?,
             )?,
             cluster: cluster.transpose()?.map(|listener| (listener, secrets.clone())),
-            peers: Peers { addresses: settings.peers(), transport: Arc::new(GrpcTransport::new(secrets, caller_tls)) },
+            peers: Peers {
+                addresses: settings.peers(),
+                transport: Arc::new(GrpcTransport::new(secrets, caller_tls)),
+                newest: Version::NEWEST,
+            },
         })
     }
 }

@@ -196,6 +196,7 @@ async fn start_broker(
         max_message_bytes: settings.limits.message_size.0,
         unstored_bytes: 16 << 20,
         definitions,
+        finish_upgrade_after: *settings.cluster.finish_upgrade_after,
     };
     Ok((limits, Broker::start(config, replication, disk).await?))
 }

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::{NonZeroU8, NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytesize::ByteSize;
 use config::{Config, Environment, File, FileFormat};
+use humantime_serde::Serde;
 use serde::Deserialize;
 use warren_broker::Hashing;
 use warren_core::NodeId;
@@ -82,6 +84,7 @@ sections! {
         tls_certificate: Option<PathBuf> = None,
         tls_key: Option<PathBuf> = None,
         tls_ca: Option<PathBuf> = None,
+        finish_upgrade_after: Serde<Duration> = Duration::from_secs(3600).into(),
     }
     Auth {
         default_user: String = "guest".into(),

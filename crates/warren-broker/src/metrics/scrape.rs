@@ -2,13 +2,13 @@
 
 use std::sync::LazyLock;
 
-use prometheus::{IntGauge, Opts, Registry, TextEncoder};
+use prometheus::{IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
 use warren_core::view::QueueView;
 
 use super::queues::Queues;
 use super::traffic::SIZES;
 use super::{METRICS, registered};
-use crate::{Broker, RABBITMQ_VERSION, Role, VERSION, node_name};
+use crate::{Broker, NodeReport, RABBITMQ_VERSION, Role, VERSION, node_name};
 
 pub enum Endpoint {
     Aggregated,
@@ -25,6 +25,22 @@ fn with_rabbitmqs_bounds(text: String) -> String {
     let spellings = ["100.0", "1000.0", "10000.0", "100000.0", "1e+06", "1e+07", "5e+07", "1e+08"];
     let bucket = |bound: &dyn std::fmt::Display| format!("size_bytes_bucket{{le=\"{bound}\"");
     SIZES.iter().zip(spellings).fold(text, |text, (bound, spelling)| text.replace(&bucket(bound), &bucket(&spelling)))
+}
+
+fn report_builds(registry: &Registry, members: &[NodeReport]) {
+    let options = Opts::new("warren_member_build_info", "What each member ran when it last answered this node");
+    let builds = registered(registry, IntGaugeVec::new(options, &["member", "build", "newest_version"]));
+    for member in members {
+        if let Some(build) = &member.build {
+            builds
+                .with_label_values(&[
+                    &member.node.to_string(),
+                    &build.release.to_string(),
+                    &build.newest_version.to_string(),
+                ])
+                .set(1);
+        }
+    }
 }
 
 impl Broker {
@@ -106,6 +122,12 @@ impl Broker {
             ("rabbitmq_alarms_free_disk_space_watermark", "Whether this node is low on disk", alarms.disk.into()),
             ("rabbitmq_alarms_file_descriptor_limit", "There is no such alarm, but alert rules ask for it", 0),
             ("warren_ready", "Whether this node accepts clients", self.is_ready().into()),
+            ("warren_cluster_version", "The version that the cluster has switched to", self.version().0.into()),
+            (
+                "warren_rollback_possible",
+                "Whether an older build could still take this node's place",
+                self.can_roll_back().into(),
+            ),
             ("warren_raft_is_leader", "Whether this node leads a majority", status.leading.into()),
             ("warren_raft_leader", "The number of the leader, or 0", self.replica.leader().map_or(0, |node| node.0)),
             ("warren_raft_term", "The Raft term, which grows with each election", status.term),
@@ -134,5 +156,6 @@ impl Broker {
         for (name, help, value) in gauges {
             registered(registry, IntGauge::new(name, help)).set(value.try_into().unwrap_or(i64::MAX));
         }
+        report_builds(registry, &nodes);
     }
 }

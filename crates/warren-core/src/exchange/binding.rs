@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
+use warren_format::{convert, state};
 
 use super::{ExchangeKind, check_not_default, consistent_hash, headers};
 use crate::command::{BindingSpec, Target};
@@ -12,18 +12,22 @@ use crate::session::Caller;
 use crate::storage::{Record, Space};
 use crate::{Error, ErrorKind, Machine, Name};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Destination {
     Queue(QueueId),
     Exchange(ExchangeId),
 }
 
-#[derive(Serialize, Deserialize)]
 pub(crate) struct Binding {
     pub source: ExchangeId,
     pub destination: Destination,
     pub key: Name,
     pub arguments: Table,
+}
+
+convert! {
+    enum Destination as state::Destination { Queue(id), Exchange(id) }
+    struct Binding as state::Binding { source, destination, key, arguments }
 }
 
 impl Record for Binding {
@@ -61,6 +65,7 @@ impl Machine {
             let id = BindingId(self.root.ids.next());
             self.bindings.insert(id, Binding { source, destination, key: spec.key, arguments: spec.arguments });
             self.index_binding(id);
+            self.witness_binding(id);
         }
         Ok(())
     }
@@ -104,6 +109,7 @@ impl Machine {
             let Some(Binding { source, destination, key, .. }) = self.bindings.remove(id, &mut self.disk) else {
                 continue;
             };
+            self.witness_binding(id);
             if let Some(bindings) = self.incoming_of(destination) {
                 bindings.remove(&id);
             }

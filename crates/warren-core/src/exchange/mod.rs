@@ -9,7 +9,7 @@ mod topic;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use warren_format::{catalog, convert, state};
 
 pub(crate) use binding::{Binding, Destination};
 pub(crate) use route::Route;
@@ -20,7 +20,7 @@ use crate::queue::check_exchange_name;
 use crate::storage::{Record, Space};
 use crate::{Error, ErrorKind, Machine, Name, Resource};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExchangeKind {
     Direct,
     Fanout,
@@ -59,7 +59,7 @@ impl fmt::Display for ExchangeKind {
 }
 
 /// An exchange as it was declared.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ExchangeSpec {
     pub name: Name,
     pub kind: ExchangeKind,
@@ -88,23 +88,29 @@ impl ExchangeSpec {
     }
 }
 
-#[derive(Serialize, Deserialize)]
 pub(crate) struct Exchange {
     pub vhost: VhostId,
     pub spec: ExchangeSpec,
     pub policy: Option<Name>,
     /// From the arguments or the policy.
     pub alternate: Option<Name>,
+
+    // Derived from the bindings.
     /// The bindings from it, oldest first.
-    #[serde(skip)]
     pub outgoing: BTreeMap<BindingId, Destination>,
-    #[serde(skip)]
     pub outgoing_by_key: BTreeMap<Name, BTreeSet<(Destination, BindingId)>>,
     /// Those keys again, if it is a topic exchange.
-    #[serde(skip)]
     patterns: topic::Trie,
-    #[serde(skip)]
     pub incoming: BTreeSet<BindingId>,
+}
+
+convert! {
+    enum ExchangeKind as catalog::ExchangeKind { Direct, Fanout, Topic, Headers, ConsistentHash, Delayed }
+    struct ExchangeSpec as catalog::ExchangeSpec { name, kind, durable, auto_delete, internal, arguments }
+    struct Exchange as state::Exchange {
+        vhost, spec, policy, alternate;
+        derived outgoing, outgoing_by_key, patterns, incoming
+    }
 }
 
 impl Record for Exchange {
@@ -219,6 +225,7 @@ impl Machine {
     fn forget_exchange(&mut self, id: ExchangeId) -> Vec<BindingId> {
         let Some(exchange) = self.exchanges.remove(id, &mut self.disk) else { return Vec::new() };
         self.vhosts.derived_mut(exchange.vhost).exchanges.remove(&exchange.spec.name);
+        self.witness_exchange(id);
         exchange.outgoing.into_keys().chain(exchange.incoming).collect()
     }
 }

@@ -5,7 +5,7 @@ mod table;
 pub mod wire;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use warren_format::{convert, message};
 
 pub use properties::Properties;
 pub use table::{Table, Value};
@@ -14,7 +14,7 @@ use crate::Name;
 use crate::queue::dead_letter::History;
 
 /// What is stored once for a message, however many queues hold it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Content {
     pub exchange: Name,
     pub routing_key: Bytes,
@@ -25,6 +25,10 @@ pub struct Content {
     pub other_keys: Vec<Bytes>,
     /// Set once the message has been dead-lettered.
     pub history: Option<Box<History>>,
+}
+
+convert! {
+    struct Content as message::Content { exchange, routing_key, properties, body, other_keys, history }
 }
 
 impl Content {

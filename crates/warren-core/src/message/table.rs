@@ -3,7 +3,7 @@
 use std::fmt;
 
 use bytes::{Buf, BufMut, Bytes};
-use serde::{Deserialize, Serialize};
+use warren_format::{Convert, DecodeError};
 
 use super::wire::{Malformed, Read, Write};
 use crate::limits;
@@ -34,8 +34,7 @@ pub enum Value {
     Table(Table),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(into = "Bytes", try_from = "Bytes")]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Table(pub Vec<(Bytes, Value)>);
 
 impl Value {
@@ -192,6 +191,8 @@ impl fmt::Display for Value {
 
 impl Table {
     pub fn get(&self, key: impl AsRef<[u8]>) -> Option<&Value> {
+        #[cfg(test)]
+        crate::tests::note_lookup(key.as_ref());
         self.0.iter().find(|(name, _)| name == key.as_ref()).map(|(_, value)| value)
     }
 
@@ -256,8 +257,20 @@ impl TryFrom<Bytes> for Table {
 
 impl From<Table> for Bytes {
     fn from(table: Table) -> Self {
+        table.to_form()
+    }
+}
+
+impl Convert for Table {
+    type Form = Bytes;
+
+    fn to_form(&self) -> Bytes {
         let mut entries = Vec::new();
-        table.write_entries(&mut entries);
+        self.write_entries(&mut entries);
         entries.into()
+    }
+
+    fn from_form(entries: Bytes) -> Result<Self, DecodeError> {
+        entries.try_into().map_err(DecodeError::new)
     }
 }

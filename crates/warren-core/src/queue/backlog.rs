@@ -3,15 +3,15 @@
 //! They are kept in lanes, each in the order of its message ids. The head of the queue is the lowest id among the
 //! lanes of the highest priority, so a message that comes back takes its old place.
 
-use serde::{Deserialize, Serialize};
+use warren_format::{convert, state};
 
 use crate::ids::Counter;
 use crate::message::Content;
-use crate::storage::{Changes, Disk, Shelf, Space, Weighed};
+use crate::storage::{Disk, Encoder, Shelf, Space, Weighed};
 use crate::{MessageId, limits};
 
 /// What a queue knows of a message without reading its content.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Slot {
     pub body_size: u32,
     pub envelope_size: u32,
@@ -50,7 +50,7 @@ impl Slot {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct LaneKind {
     priority: u8,
     /// Apart, so that a restart drops the transient messages without reading the others.
@@ -60,7 +60,6 @@ struct LaneKind {
 }
 
 /// Never empty while it is in a backlog.
-#[derive(Serialize, Deserialize)]
 pub(crate) struct Lane {
     kind: LaneKind,
     pub slots: Shelf<Slot>,
@@ -69,10 +68,19 @@ pub(crate) struct Lane {
     expiring: u64,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub(crate) struct Backlog {
     /// By rising priority.
     lanes: Vec<Lane>,
+}
+
+convert! {
+    struct Slot as state::Slot {
+        body_size, envelope_size, enqueued_at_ms, ttl_ms, priority, persistent, shared, returns, stored_as,
+    }
+    struct LaneKind as state::LaneKind { priority, persistent, returned }
+    struct Lane as state::Lane { kind, slots, bytes, expiring }
+    struct Backlog as state::Backlog { lanes }
 }
 
 /// A message in a list of a queue's messages.
@@ -211,8 +219,8 @@ impl Backlog {
         self.lanes.extract_if(.., |lane| !lane.kind.persistent).collect()
     }
 
-    pub fn store(&mut self, changes: &mut Changes) {
-        self.lanes.iter_mut().for_each(|lane| lane.slots.store(changes));
+    pub fn store(&mut self, encoder: &mut Encoder) {
+        self.lanes.iter_mut().for_each(|lane| lane.slots.store(encoder));
     }
 
     #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Changing a queue in place. It keeps its messages, its consumers and its bindings.
 
-use super::{QueueSpec, Settings};
+use super::{Arguments, QueueSpec};
 use crate::command::QueueChange;
 use crate::message::Value;
 use crate::session::Caller;
@@ -16,13 +16,14 @@ impl Machine {
             spec.arguments.0.retain(|(other, _)| *other != key);
             spec.arguments.0.extend((value != Value::Void).then_some((key, value)));
         }
-        Settings::check_arguments(resource, &spec)?;
-        Settings::check_change(resource, &spec, current)?;
+        Arguments::of(self.root.version).check(resource, &spec)?;
+        Arguments::check_change(resource, &spec, current)?;
         // A repeat must not make the queue forget the values from before the change.
         if spec.durable != current.durable || !spec.arguments.equivalent(&current.arguments) {
             let queue = &mut self.queues[id];
             queue.earlier_spec = Some(std::mem::replace(&mut queue.spec, spec.into()));
             self.configure_queue(id);
+            self.witness_queue(id);
         }
         Ok(())
     }

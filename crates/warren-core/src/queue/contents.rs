@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use warren_format::{convert, state};
 
 use super::Slot;
 use crate::MessageId;
 use crate::message::Content;
-use crate::storage::{Changes, Disk, Shelf, Space, Weighed};
+use crate::storage::{Disk, Encoder, Shelf, Space, Weighed};
 
-#[derive(Serialize, Deserialize)]
 pub(crate) struct Contents {
     last_id: MessageId,
     contents: Shelf<Arc<Content>>,
@@ -17,6 +16,10 @@ pub(crate) struct Contents {
     copies: Shelf<u32>,
     /// The sum of their [`Slot::cost`]s, and [`Self::HOLDER_BYTES`] for each queue or channel that holds one.
     bytes: u64,
+}
+
+convert! {
+    struct Contents as state::Contents { last_id, contents, copies, bytes }
 }
 
 impl Weighed for u32 {}
@@ -87,8 +90,8 @@ impl Contents {
         }
     }
 
-    pub fn store(&mut self, changes: &mut Changes) {
-        self.contents.store(changes);
-        self.copies.store(changes);
+    pub fn store(&mut self, encoder: &mut Encoder) {
+        self.contents.store(encoder);
+        self.copies.store(encoder);
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use warren_format::{convert, message};
 
 use super::{Overflow, Slot};
 use crate::exchange::Route;
@@ -12,7 +12,7 @@ use crate::ids::QueueId;
 use crate::message::{Content, Table, Value};
 use crate::{Machine, MessageId, Name, limits};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
     Rejected,
     Expired,
@@ -32,7 +32,7 @@ impl Reason {
 }
 
 /// Where a message has died. It is kept beside the headers, because `x-death` from a client means nothing.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct History {
     /// The latest first, and one for each queue and reason.
     deaths: Vec<Death>,
@@ -40,7 +40,7 @@ pub struct History {
     doublings: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 struct Death {
     queue: Name,
     reason: Reason,
@@ -51,6 +51,14 @@ struct Death {
     original_expiration: Option<Bytes>,
     /// Somebody has moved the message since.
     redriven: bool,
+}
+
+convert! {
+    enum Reason as message::Reason { Rejected, Expired, MaxLength, DeliveryLimit }
+    struct History as message::History { deaths, doublings }
+    struct Death as message::Death {
+        queue, reason, count, time_s, exchange, routing_keys, original_expiration, redriven,
+    }
 }
 
 impl Content {
@@ -159,7 +167,7 @@ struct Dying {
 impl Machine {
     /// Disposes of a message that has been taken from its queue.
     pub(crate) fn dead_letter(&mut self, queue: QueueId, message: MessageId, slot: Slot, reason: Reason) {
-        self.witness([queue.0, message.0, reason as u64]);
+        self.witness([queue.0, message.0, reason.digest_code()]);
         self.tally.dead_lettered[reason as usize] += 1;
         if self.queues[queue].settings.dead_letter_exchange.is_some() {
             let content = self.root.contents.read(message, slot, &self.disk);

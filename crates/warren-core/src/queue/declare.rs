@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Backlog, Delayed, Queue, QueueSpec, Settings};
+use super::{Arguments, Backlog, Delayed, Queue, QueueSpec, Settings};
 use crate::effect::{ChannelEvent, Event, Reply};
 use crate::ids::{QueueId, VhostId};
 use crate::message::Value;
@@ -17,7 +17,7 @@ fn locked(queue: Resource) -> Error {
     ))
 }
 
-fn check_same(resource: Resource, received: &QueueSpec, current: &QueueSpec) -> Result<(), Error> {
+fn check_same(known: Arguments, resource: Resource, received: &QueueSpec, current: &QueueSpec) -> Result<(), Error> {
     if current.exclusive != received.exclusive {
         return Err(locked(resource));
     }
@@ -25,7 +25,7 @@ fn check_same(resource: Resource, received: &QueueSpec, current: &QueueSpec) -> 
         resource.check_same("durable", received.durable, current.durable)?;
     }
     resource.check_same("auto_delete", received.auto_delete, current.auto_delete)?;
-    Settings::check_same_arguments(resource, received, current)
+    known.check_same(resource, received, current)
 }
 
 impl Machine {
@@ -50,6 +50,7 @@ impl Machine {
     pub(crate) fn declare_queue(&mut self, caller: Caller, mut spec: QueueSpec) -> Result<Reply, Error> {
         let vhost = &self.vhosts[caller.vhost];
         let resource = Resource::queue(&vhost.spec.name, &spec.name);
+        let known = Arguments::of(self.root.version);
         let untyped = spec.arguments.get("x-queue-type").is_none();
         if let Some(id) = self.find_queue(caller, &spec.name)? {
             let Queue { spec: current, earlier_spec, .. } = &self.queues[id];
@@ -57,8 +58,8 @@ impl Machine {
                 spec.arguments.set("x-queue-type", current.declared_type().into());
             }
             // Applications that are rolled out one by one still declare the queue as it was before a change.
-            if earlier_spec.as_ref().is_none_or(|earlier| check_same(resource, &spec, earlier).is_err()) {
-                check_same(resource, &spec, current)?;
+            if earlier_spec.as_ref().is_none_or(|earlier| check_same(known, resource, &spec, earlier).is_err()) {
+                check_same(known, resource, &spec, current)?;
             }
             self.tally.queues_declared += 1;
             return Ok(self.use_queue(id));
@@ -66,7 +67,7 @@ impl Machine {
         if untyped && spec.durable && !spec.exclusive && vhost.spec.default_queue_type.as_deref() == Some("quorum") {
             spec.arguments.set("x-queue-type", Value::from("quorum"));
         }
-        Settings::check_arguments(resource, &spec)?;
+        known.check(resource, &spec)?;
         if let Some(limit) = vhost.spec.max_queues.filter(|limit| vhost.queues.len() as u64 >= *limit) {
             let Resource { name, vhost, .. } = resource;
             let text = format!("cannot declare queue '{name}': queue limit in vhost '{vhost}' ({limit}) is reached");
@@ -115,6 +116,7 @@ impl Machine {
         };
         self.queues.insert(id, queue);
         self.configure_queue(id);
+        self.witness_queue(id);
         id
     }
 
@@ -189,6 +191,7 @@ impl Machine {
         if let Some(at_ms) = queue.wake_at_ms {
             self.timers.remove(&(at_ms, id));
         }
+        self.witness_queue(id);
         self.tally.queues_deleted += 1;
         self.throw_away(queue.backlog.take_all(), queue.delayed.take(|_| true));
     }

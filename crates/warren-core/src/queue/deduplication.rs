@@ -2,13 +2,13 @@
 //!
 //! Only publishes are checked. A dead letter that comes back to its queue for another try is no duplicate.
 
-use serde::{Deserialize, Serialize};
+use warren_format::{convert, state};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use crate::Machine;
 use crate::ids::QueueId;
 use crate::message::Content;
-use crate::storage::{Changes, Due, Shelf, Space, Timetable, Weighed};
+use crate::storage::{Due, Encoder, Shelf, Space, Timetable, Weighed};
 use crate::traffic::Flow;
 
 /// Forgetting is never urgent, so it waits for a tick this far apart.
@@ -17,7 +17,7 @@ const FORGET_INTERVAL_MS: u64 = 1000;
 /// A hash of a queue and a message id. Queue ids are never used twice, so a deleted queue's simply run out.
 type Fingerprint = u128;
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy)]
 pub(crate) struct Taken {
     at_ms: u64,
     until: Due,
@@ -26,10 +26,14 @@ pub(crate) struct Taken {
 impl Weighed for Taken {}
 impl Weighed for Fingerprint {}
 
-#[derive(Serialize, Deserialize)]
 pub(crate) struct Seen {
     pub taken: Shelf<Taken, Fingerprint>,
     pub endings: Timetable<Fingerprint>,
+}
+
+convert! {
+    struct Taken as state::Taken { at_ms, until }
+    struct Seen as state::Seen { taken, endings }
 }
 
 impl Default for Seen {
@@ -43,9 +47,9 @@ impl Seen {
         self.endings.next_ms().map(|ms| ms.next_multiple_of(FORGET_INTERVAL_MS))
     }
 
-    pub fn store(&mut self, changes: &mut Changes) {
-        self.taken.store(changes);
-        self.endings.store(changes);
+    pub fn store(&mut self, encoder: &mut Encoder) {
+        self.taken.store(encoder);
+        self.endings.store(encoder);
     }
 }
 

@@ -1,12 +1,12 @@
 //! A queue's messages that are not yet due: those published with a delay, and those that wait to be retried.
 
-use serde::{Deserialize, Serialize};
+use warren_format::{convert, state};
 
 use super::Slot;
 use super::backlog::Listed;
 use crate::ids::{Counter, QueueId};
 use crate::message::Value;
-use crate::storage::{Changes, Disk, Due, Shelf, ShelfKey, Space};
+use crate::storage::{Disk, Due, Encoder, Shelf, ShelfKey, Space};
 use crate::{Error, ErrorKind, Machine, MessageId, limits};
 
 /// Reads a header that holds a delay. Some clients can send only text.
@@ -20,7 +20,6 @@ pub fn delay_ms(header: &str, value: &Value) -> Result<u64, Error> {
 }
 
 /// Never empty while it is in a queue.
-#[derive(Serialize, Deserialize)]
 struct Row {
     /// Apart, so that a restart drops the transient messages without reading the others.
     persistent: bool,
@@ -29,9 +28,14 @@ struct Row {
     bytes: u64,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub(crate) struct Delayed {
     rows: Vec<Row>,
+}
+
+convert! {
+    struct Row as state::Row { persistent, slots, bytes }
+    struct Delayed as state::Delayed { rows }
 }
 
 impl Delayed {
@@ -87,8 +91,8 @@ impl Delayed {
         self.rows.extract_if(.., |row| wanted(row.persistent)).map(|row| row.slots).collect()
     }
 
-    pub fn store(&mut self, changes: &mut Changes) {
-        self.rows.iter_mut().for_each(|row| row.slots.store(changes));
+    pub fn store(&mut self, encoder: &mut Encoder) {
+        self.rows.iter_mut().for_each(|row| row.slots.store(encoder));
     }
 
     #[cfg(test)]

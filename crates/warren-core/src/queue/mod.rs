@@ -1,5 +1,6 @@
 //! Queues. One implementation has the features of RabbitMQ's classic and quorum queues together.
 
+mod arguments;
 mod backlog;
 mod change;
 mod contents;
@@ -16,25 +17,26 @@ mod sweep;
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use warren_format::{catalog, convert, state};
 
+pub(crate) use arguments::{Arguments, check_exchange_name};
 pub(crate) use backlog::{Backlog, Slot};
 pub(crate) use contents::Contents;
 pub(crate) use deduplication::Seen;
 pub(crate) use delayed::Delayed;
 pub use delayed::delay_ms;
 pub use redrive::{Bookmark, Redriven};
-pub(crate) use settings::{Overflow, Settings, check_exchange_name};
+pub(crate) use settings::{Overflow, Settings};
 pub(crate) use sweep::{Budget, Trash};
 
 use crate::ids::{BindingId, ConsumerId, Counter, VhostId};
 use crate::message::Table;
-use crate::storage::{Changes, Disk, Record, Space};
+use crate::storage::{Disk, Encoder, Record, Space};
 use crate::traffic::Meter;
 use crate::{ConnectionId, MessageId, Name, limits};
 
 /// A queue as it was declared.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct QueueSpec {
     pub name: Name,
     pub durable: bool,
@@ -49,9 +51,12 @@ impl QueueSpec {
         let declared = self.arguments.get("x-queue-type").and_then(|value| value.as_str());
         declared.filter(|declared| *declared != "undefined").unwrap_or("classic")
     }
+
+    pub fn is_quorum(&self) -> bool {
+        self.declared_type() == "quorum"
+    }
 }
 
-#[derive(Serialize, Deserialize)]
 pub(crate) struct Queue {
     pub vhost: VhostId,
     pub spec: Arc<QueueSpec>,
@@ -81,16 +86,25 @@ pub(crate) struct Queue {
     pub wake_at_ms: Option<u64>,
     pub used_at_ms: u64,
     pub traffic: Meter,
-    #[serde(skip)]
+    /// Derived from the bindings.
     pub bindings: BTreeSet<BindingId>,
+}
+
+convert! {
+    struct QueueSpec as catalog::QueueSpec { name, durable, exclusive, auto_delete, arguments }
+    struct Queue as state::Queue {
+        vhost, spec, earlier_spec, owner, policy, settings, backlog, waiting_since_ms, delayed, unacked, unacked_bytes,
+        unacked_persistent, consumers, line, pauses, on_agenda, must_choose_active, wake_at_ms, used_at_ms, traffic;
+        derived bindings
+    }
 }
 
 impl Record for Queue {
     const SPACE: Space = Space::QUEUES;
 
-    fn store_shelves(&mut self, changes: &mut Changes) {
-        self.backlog.store(changes);
-        self.delayed.store(changes);
+    fn store_shelves(&mut self, encoder: &mut Encoder) {
+        self.backlog.store(encoder);
+        self.delayed.store(encoder);
     }
 }
 
@@ -108,6 +122,11 @@ impl Queue {
     /// The ready and the delayed messages.
     pub fn waiting(&self) -> u64 {
         self.backlog.len() + self.delayed.len()
+    }
+
+    /// Whether any of its messages, ready, delayed or unacked, is not marked persistent.
+    pub fn holds_transient(&self) -> bool {
+        self.backlog.has_transient() || self.delayed.has(false) || self.unacked > self.unacked_persistent
     }
 
     pub fn has_lagging_consumers(&self) -> bool {

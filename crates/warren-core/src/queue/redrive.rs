@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use warren_format::{command, convert};
 
 use super::backlog::Listed;
 use super::{Budget, Slot};
@@ -14,11 +14,15 @@ use crate::{Error, ErrorKind, Machine, MessageId};
 const BATCH_MESSAGES: usize = 1000;
 
 /// Where a redrive goes on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bookmark {
     place: u128,
     /// Later messages stay, so that a redrive ends even if all that it moves dies again.
     last: MessageId,
+}
+
+convert! {
+    struct Bookmark as command::Bookmark { place, last }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -1,10 +1,10 @@
 //! How long a message that has come back waits before it is delivered again.
 
-use serde::{Deserialize, Serialize};
+use warren_format::{convert, state};
 
 use crate::command::Verdict;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Retry {
     /// After a `basic.reject`, or the end of the channel.
     pub after_failure: bool,
@@ -14,6 +14,10 @@ pub(crate) struct Retry {
     pub max_ms: u64,
     /// Without one, the wait grows in even steps.
     pub multiplier: Option<f64>,
+}
+
+convert! {
+    struct Retry as state::Retry { after_failure, after_return, min_ms, max_ms, multiplier }
 }
 
 impl Retry {

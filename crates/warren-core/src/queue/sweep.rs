@@ -1,12 +1,12 @@
 //! Work that no command waits for: timers, the agenda of queues, and the trash. An entry does a bounded amount
 //! of it, so that millions of messages in one queue do not stall the others.
 
-use serde::{Deserialize, Serialize};
+use warren_format::{convert, state};
 
 use super::Slot;
 use super::backlog::Lane;
 use crate::ids::{QueueId, TrashId};
-use crate::storage::{Changes, Disk, Due, Record, Shelf, Space};
+use crate::storage::{Disk, Due, Encoder, Record, Shelf, Space};
 use crate::{Machine, MessageId};
 
 /// Steps of work. It counts what every replica knows, never time or what is cached.
@@ -42,10 +42,13 @@ impl Budget {
 }
 
 /// Messages that are gone for users, and whose contents have yet to be released.
-#[derive(Serialize, Deserialize)]
 pub(crate) enum Trash {
     Ready(Shelf<Slot>),
     Delayed(Shelf<Slot, Due>),
+}
+
+convert! {
+    enum Trash as state::Trash { Ready(slots), Delayed(slots) }
 }
 
 impl Trash {
@@ -60,10 +63,10 @@ impl Trash {
 impl Record for Trash {
     const SPACE: Space = Space::TRASH;
 
-    fn store_shelves(&mut self, changes: &mut Changes) {
+    fn store_shelves(&mut self, encoder: &mut Encoder) {
         match self {
-            Self::Ready(slots) => slots.store(changes),
-            Self::Delayed(slots) => slots.store(changes),
+            Self::Ready(slots) => slots.store(encoder),
+            Self::Delayed(slots) => slots.store(encoder),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use serde::{Deserialize, Serialize};
+use warren_format::{convert, state};
 
 use super::Timeout;
 use super::reply_to::ReplyConsumer;
@@ -10,10 +10,9 @@ use crate::command::{ChannelMode, Request, Verdict};
 use crate::effect::{ChannelEvent, During, Event, Reply};
 use crate::ids::{ChannelId, ConsumerId, Counter, QueueId, VhostId};
 use crate::queue::Slot;
-use crate::storage::{Changes, Record, Shelf, Space, Weighed};
+use crate::storage::{Encoder, Record, Shelf, Space, Weighed};
 use crate::{ConnectionId, Epoch, Error, Machine, MessageId, Serial};
 
-#[derive(Serialize, Deserialize)]
 pub(crate) struct Channel {
     pub connection: ConnectionId,
     pub vhost: VhostId,
@@ -50,14 +49,14 @@ pub(crate) struct Channel {
 impl Record for Channel {
     const SPACE: Space = Space::CHANNELS;
 
-    fn store_shelves(&mut self, changes: &mut Changes) {
-        self.unacked.store(changes);
-        self.unwritten.store(changes);
+    fn store_shelves(&mut self, encoder: &mut Encoder) {
+        self.unacked.store(encoder);
+        self.unwritten.store(encoder);
     }
 }
 
 /// A message that has been delivered and not settled.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy)]
 pub(crate) struct Held {
     pub queue: QueueId,
     /// The consumer whose prefetch it counts against.
@@ -65,6 +64,14 @@ pub(crate) struct Held {
     pub message: MessageId,
     pub slot: Slot,
     pub timeout: Timeout,
+}
+
+convert! {
+    struct Channel as state::Channel {
+        connection, vhost, number, mode, prefetch, open, consumers, reply_consumer, last_tag, unacked, unwritten, holds,
+        shared_prefetch, prefetched, verdicts, paused, takes_receipts, leases, wake_at_ms,
+    }
+    struct Held as state::Held { queue, consumer, message, slot, timeout }
 }
 
 impl Weighed for Held {}
@@ -135,7 +142,7 @@ impl Machine {
             Ok(None) => {}
             Ok(Some(reply)) => self.tell(caller, ChannelEvent::Replied(reply)),
             Err(error) => {
-                self.witness([id.epoch.0, id.serial.0, error.kind as u64]);
+                self.witness([id.epoch.0, id.serial.0, error.kind.digest_code()]);
                 self.close_channel(id);
                 self.tell(caller, ChannelEvent::Failed { error, during });
             }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use warren_format::{convert, state};
 
 use super::Channel;
 use crate::command::{ClientInfo, Command};
@@ -12,7 +12,6 @@ use crate::ids::{ChannelId, ConsumerId, QueueId, VhostId};
 use crate::storage::{Record, Space};
 use crate::{ConnectionId, Error, ErrorKind, Machine, Name, limits};
 
-#[derive(Serialize, Deserialize)]
 pub(crate) struct Connection {
     pub vhost: VhostId,
     pub user: Name,
@@ -24,6 +23,12 @@ pub(crate) struct Connection {
     pub unwritten_bytes: u64,
     /// Consumers that wait for the window, or for their channel's shared prefetch.
     pub waiting: Vec<ConsumerId>,
+}
+
+convert! {
+    struct Connection as state::Connection {
+        vhost, user, client, opened_at_ms, channels, exclusive_queues, unwritten_bytes, waiting,
+    }
 }
 
 impl Record for Connection {

@@ -2,18 +2,18 @@
 
 use std::cmp::Reverse;
 
-use serde::{Deserialize, Serialize};
+use warren_format::{convert, state};
 
 use super::Caller;
 use crate::command::{Consume, ConsumerKind};
 use crate::effect::{ChannelEvent, Reply};
 use crate::ids::{ChannelId, ConsumerId, QueueId};
 use crate::message::Table;
-use crate::queue::Settings;
+use crate::queue::{Arguments, Settings};
 use crate::storage::{Record, Space};
+use crate::upgrade::Behaviour;
 use crate::{ConnectionId, Error, ErrorKind, Machine, Name, Serial, limits};
 
-#[derive(Serialize, Deserialize)]
 pub(crate) struct Consumer {
     pub connection: ConnectionId,
     pub channel: ChannelId,
@@ -36,7 +36,7 @@ impl Record for Consumer {
 }
 
 /// Only consumers that may have credit stand in line, so a delivery does not cost a pass over the busy ones.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Standing {
     /// Not the queue's single active consumer.
     Standby,
@@ -47,6 +47,14 @@ pub(crate) enum Standing {
     Full,
     /// On its connection's waiting list.
     Waiting,
+}
+
+convert! {
+    struct Consumer as state::Consumer {
+        connection, channel, queue, tag, priority, prefetch, auto_ack, exclusive, arguments, unacked, standing, kind,
+        timeout_ms,
+    }
+    enum Standing as state::Standing { Standby, Yielding, InLine, Full, Waiting }
 }
 
 impl Consumer {
@@ -76,7 +84,7 @@ impl Machine {
                 || resource.invalid_argument("x-priority", format!("\"expected integer, got {}\"", value.type_name()));
             value.as_integer().ok_or_else(unacceptable)
         })?;
-        let timeout_ms = Settings::consumer_timeout_ms(resource, &arguments)?;
+        let timeout_ms = Arguments::consumer_timeout_ms(resource, &arguments)?;
         let first = queue.consumers.first().map(|first| &self.consumers[*first]);
         if first.is_some_and(|first| exclusive || first.exclusive) || exclusive && queue.settings.single_active {
             return Err(ErrorKind::AccessRefused.because(format!("{resource} in exclusive use")));
@@ -168,7 +176,10 @@ impl Machine {
         queue.used_at_ms = self.root.now_ms;
         queue.must_choose_active = queue.settings.single_active;
         // The consumer did not choose to leave, and the loss of a node must not cost a confirmed message.
-        let holds_any = queue.backlog.persistent_len() + queue.unacked > 0 || queue.delayed.has(true);
+        let holds_any = match Behaviour::of(self.root.version).keeps_transient_messages(&queue.spec) {
+            true => queue.waiting() + queue.unacked > 0,
+            false => queue.backlog.persistent_len() + queue.unacked > 0 || queue.delayed.has(true),
+        };
         let spared = node_was_lost && queue.spec.durable && holds_any;
         if queue.consumers.is_empty() && queue.spec.auto_delete && consumer.kind != ConsumerKind::Pull && !spared {
             return self.delete_queue(consumer.queue);

@@ -1,6 +1,6 @@
 //! Ack timeouts. An overdue message is requeued, and its tag stays behind, so that a late ack is no error.
 
-use serde::{Deserialize, Serialize};
+use warren_format::{Convert, DecodeError, convert, state};
 
 use super::Held;
 use super::settle::RETURN;
@@ -8,7 +8,7 @@ use crate::Machine;
 use crate::ids::ChannelId;
 use crate::storage::{Due, Space, Timetable, Weighed};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Timeout {
     Never,
     At(Due),
@@ -16,15 +16,30 @@ pub(crate) enum Timeout {
     Passed,
 }
 
+convert! {
+    enum Timeout as state::Timeout { Never, At(due), Passed }
+}
+
 impl Weighed for (ChannelId, u64) {}
 
 /// Each delivery that has a timeout, by its channel and tag.
-#[derive(Serialize, Deserialize)]
 pub(crate) struct AckTimeouts(pub Timetable<(ChannelId, u64)>);
 
 impl Default for AckTimeouts {
     fn default() -> Self {
         Self(Timetable::new(Space::ACK_TIMEOUTS))
+    }
+}
+
+impl Convert for AckTimeouts {
+    type Form = state::Timetable;
+
+    fn to_form(&self) -> Self::Form {
+        self.0.to_form()
+    }
+
+    fn from_form(form: Self::Form) -> Result<Self, DecodeError> {
+        Timetable::from_form(form).map(Self)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use warren_format::{convert, state};
 
 use super::Caller;
 use crate::effect::{ChannelEvent, Delivery, Event};
@@ -15,10 +15,14 @@ use crate::{Epoch, Error, ErrorKind, Machine, MessageId, Serial, limits};
 /// The pseudo-queue that a client consumes from, and names in `reply_to`.
 pub const REPLY_TO: &str = "amq.rabbitmq.reply-to";
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy)]
 pub(crate) struct ReplyConsumer {
     pub consumer: Serial,
     pub secret: u64,
+}
+
+convert! {
+    struct ReplyConsumer as state::ReplyConsumer { consumer, secret }
 }
 
 /// The routing key that reaches one channel's reply consumer. The secret keeps it from being guessed.

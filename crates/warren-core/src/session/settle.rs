@@ -7,6 +7,7 @@ use crate::command::{Scope, Settle, Spared, Verdict};
 use crate::ids::{ChannelId, ConsumerId};
 use crate::queue::dead_letter::Reason;
 use crate::traffic::Flow;
+use crate::upgrade::Behaviour;
 use crate::{Error, ErrorKind, Machine, limits};
 
 /// Requeues a message, and does not count that as its failure.
@@ -175,10 +176,12 @@ impl Machine {
         self.witness([held.queue.0, held.message.0, u64::from(verdict == Verdict::Ack)]);
         self.return_credit(id, held);
         let Held { queue: queue_id, message, mut slot, .. } = held;
-        let dropped_by_restart = !slot.persistent && message <= self.root.restarted_after;
         let Some(queue) = self.queues.get_mut(queue_id) else {
             return self.root.contents.release(message, slot, &mut self.disk);
         };
+        let dropped_by_restart = !slot.persistent
+            && message <= self.root.restarted_after
+            && !Behaviour::of(self.root.version).keeps_transient_messages(&queue.spec);
         queue.unacked -= 1;
         queue.unacked_bytes -= u64::from(slot.body_size);
         queue.unacked_persistent -= u64::from(slot.persistent);

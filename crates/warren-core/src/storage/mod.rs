@@ -11,42 +11,40 @@ mod timetable;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use warren_format::state::{self, space};
+use warren_format::{Convert, DecodeError, Version};
 
 pub use memory::MemoryStorage;
 pub(crate) use records::{Record, Records};
 pub(crate) use shelf::{Shelf, ShelfKey, Weighed};
 pub(crate) use timetable::{Due, Timetable};
 
-use crate::codec;
-
 /// A run of keys that holds one kind of value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Space(pub u64);
 
 impl Space {
     /// Left to the layer that stores the machine, for its own position in the log.
-    pub const HOST: Self = Self(0);
-    pub(crate) const ROOT: Self = Self(1);
-    pub(crate) const VHOSTS: Self = Self(2);
-    pub(crate) const USERS: Self = Self(3);
-    pub(crate) const EXCHANGES: Self = Self(4);
-    pub(crate) const QUEUES: Self = Self(5);
-    pub(crate) const BINDINGS: Self = Self(6);
-    pub(crate) const CONNECTIONS: Self = Self(7);
-    pub(crate) const CHANNELS: Self = Self(8);
-    pub(crate) const CONSUMERS: Self = Self(9);
-    pub(crate) const TRASH: Self = Self(10);
-    pub(crate) const COPIES: Self = Self(11);
-    pub(crate) const CONTENTS: Self = Self(12);
-    pub(crate) const SEEN: Self = Self(13);
-    pub(crate) const SEEN_ENDINGS: Self = Self(14);
-    pub(crate) const ACK_TIMEOUTS: Self = Self(15);
+    pub const HOST: Self = Self(space::HOST);
+    pub(crate) const ROOT: Self = Self(space::ROOT);
+    pub(crate) const VHOSTS: Self = Self(space::VHOSTS);
+    pub(crate) const USERS: Self = Self(space::USERS);
+    pub(crate) const EXCHANGES: Self = Self(space::EXCHANGES);
+    pub(crate) const QUEUES: Self = Self(space::QUEUES);
+    pub(crate) const BINDINGS: Self = Self(space::BINDINGS);
+    pub(crate) const CONNECTIONS: Self = Self(space::CONNECTIONS);
+    pub(crate) const CHANNELS: Self = Self(space::CHANNELS);
+    pub(crate) const CONSUMERS: Self = Self(space::CONSUMERS);
+    pub(crate) const TRASH: Self = Self(space::TRASH);
+    pub(crate) const COPIES: Self = Self(space::COPIES);
+    pub(crate) const CONTENTS: Self = Self(space::CONTENTS);
+    pub(crate) const SEEN: Self = Self(space::SEEN);
+    pub(crate) const SEEN_ENDINGS: Self = Self(space::SEEN_ENDINGS);
+    pub(crate) const ACK_TIMEOUTS: Self = Self(space::ACK_TIMEOUTS);
 
     /// The space of the shelf with this number.
     pub(crate) fn numbered(number: u64) -> Self {
-        Self(256 + number)
+        Self(space::NUMBERED + number)
     }
 
     pub fn key(self, item: u128) -> Key {
@@ -54,10 +52,27 @@ impl Space {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
     pub space: Space,
     pub item: u128,
+}
+
+impl Key {
+    pub(crate) const ROOT: Self = Self { space: Space::ROOT, item: 0 };
+    pub(crate) const VERSION: Self = Self { space: Space::ROOT, item: 1 };
+}
+
+impl Convert for Key {
+    type Form = state::Key;
+
+    fn to_form(&self) -> Self::Form {
+        (self.space.0, self.item)
+    }
+
+    fn from_form((space, item): Self::Form) -> Result<Self, DecodeError> {
+        Ok(Space(space).key(item))
+    }
 }
 
 /// To be stored all or nothing, removals first.
@@ -65,6 +80,19 @@ pub struct Key {
 pub struct Changes {
     pub removed: BTreeSet<Key>,
     pub written: Vec<(Key, Vec<u8>)>,
+}
+
+/// Gathers changes, and writes their values in one version.
+pub(crate) struct Encoder {
+    pub changes: Changes,
+    pub version: Version,
+}
+
+impl Encoder {
+    pub fn put(&mut self, key: Key, value: &impl Convert) {
+        let bytes = value.to_bytes(self.version).expect("nothing of a version is used before the switch to it");
+        self.changes.written.push((key, bytes));
+    }
 }
 
 /// The stored state. Reads cannot fail: a replica must not guess, so one that cannot read has to stop.
@@ -76,6 +104,12 @@ pub trait Storage: Send + Sync {
 
     /// Stops the node, because the stored state makes no sense.
     fn damaged(&self, cause: &str) -> !;
+}
+
+/// The version of a state, which may be too new for anything else in it to be read.
+pub fn stored_version(storage: &dyn Storage) -> Version {
+    let stored = storage.get(Key::VERSION).map(|bytes| Version::from_bytes(&bytes)).transpose();
+    stored.unwrap_or_else(|error| storage.damaged(&format!("its version does not decode: {error}"))).unwrap_or_default()
 }
 
 /// The storage as the machine sees it: with what it has removed since it last handed over its changes.
@@ -93,12 +127,12 @@ impl Disk {
         Self { storage, removed: BTreeSet::new(), held_bytes: 0 }
     }
 
-    pub fn get<V: DeserializeOwned>(&self, key: Key) -> Option<V> {
+    pub fn get<V: Convert>(&self, key: Key) -> Option<V> {
         if self.removed.contains(&key) { None } else { Some(self.decode(key, &self.storage.get(key)?)) }
     }
 
-    fn decode<V: DeserializeOwned>(&self, key: Key, bytes: &[u8]) -> V {
-        codec::decode(bytes).unwrap_or_else(|error| self.damaged(&format!("{key:?} does not decode: {error}")))
+    fn decode<V: Convert>(&self, key: Key, bytes: &[u8]) -> V {
+        V::from_bytes(bytes).unwrap_or_else(|error| self.damaged(&format!("{key:?} does not decode: {error}")))
     }
 
     pub fn damaged(&self, cause: &str) -> ! {
@@ -110,8 +144,8 @@ impl Disk {
     }
 
     /// Begins a batch of changes, to which every changed record and shelf must then add its own.
-    pub fn begin_changes(&mut self) -> Changes {
+    pub fn begin_changes(&mut self, version: Version) -> Encoder {
         self.held_bytes = 0;
-        Changes { removed: std::mem::take(&mut self.removed), written: Vec::new() }
+        Encoder { changes: Changes { removed: std::mem::take(&mut self.removed), written: Vec::new() }, version }
     }
 }

@@ -3,18 +3,16 @@
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut, RangeBounds};
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use warren_format::Convert;
 
-use super::{Changes, Disk, Space};
-use crate::codec;
+use super::{Disk, Encoder, Space};
 use crate::ids::RecordId;
 
-pub(crate) trait Record: Serialize + DeserializeOwned {
+pub(crate) trait Record: Convert {
     const SPACE: Space;
 
     /// Adds the changes of the shelves that the record owns.
-    fn store_shelves(&mut self, _changes: &mut Changes) {}
+    fn store_shelves(&mut self, _encoder: &mut Encoder) {}
 }
 
 struct Tracked<V> {
@@ -81,16 +79,23 @@ impl<K: RecordId, V: Record> Records<K, V> {
         self.all.range(ids).map(|(id, tracked)| (*id, &tracked.value))
     }
 
+    /// Finds the first record from `item` on, and has it stored again.
+    pub fn rewrite_first_from(&mut self, item: u128) -> Option<K> {
+        let (id, _) = self.range(K::from_item(item)..).next()?;
+        self.get_mut(id);
+        Some(id)
+    }
+
     pub fn ids_where(&self, wanted: impl Fn(&V) -> bool) -> Vec<K> {
         self.iter().filter(|(_, value)| wanted(value)).map(|(id, _)| id).collect()
     }
 
-    pub fn store(&mut self, changes: &mut Changes) {
+    pub fn store(&mut self, encoder: &mut Encoder) {
         for id in self.changed.drain(..) {
             let Some(tracked) = self.all.get_mut(&id) else { continue };
             (tracked.changed, tracked.stored) = (false, true);
-            tracked.value.store_shelves(changes);
-            changes.written.push((V::SPACE.key(id.to_item()), codec::encode(&tracked.value)));
+            tracked.value.store_shelves(encoder);
+            encoder.put(V::SPACE.key(id.to_item()), &tracked.value);
         }
     }
 }

@@ -4,23 +4,21 @@
 
 use std::collections::BTreeMap;
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use warren_format::{Convert, DecodeError, state};
 
-use super::{Changes, Disk, Space};
-use crate::codec;
+use super::{Disk, Due, Encoder, Space};
 
 /// Reading ahead starts small and doubles, so that many quiet shelves take little memory and a busy one few seeks.
 const READ_AHEAD: std::ops::RangeInclusive<usize> = 4..=2048;
 
-pub(crate) trait Weighed: Serialize + DeserializeOwned {
+pub(crate) trait Weighed: Convert {
     /// Roughly the memory that the value takes on a shelf.
     fn weight(&self) -> usize {
         2 * size_of::<(u64, Self)>()
     }
 }
 
-pub(crate) trait ShelfKey: Copy + Ord + Default + Serialize + DeserializeOwned {
+pub(crate) trait ShelfKey: Copy + Ord + Default {
     fn to_item(self) -> u128;
     fn from_item(item: u128) -> Self;
 
@@ -49,24 +47,37 @@ impl ShelfKey for u128 {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(bound = "")]
 pub(crate) struct Shelf<V, K: ShelfKey = u64> {
     space: Space,
     len: u64,
     /// No key is lower. A scan starts here, and so does not cross the tombstones of what was taken before.
     floor: K,
-    #[serde(skip)]
     unstored: BTreeMap<K, V>,
     /// The lowest of the stored values.
-    #[serde(skip)]
     window: BTreeMap<K, V>,
     /// Every stored value below this key is in the window.
-    #[serde(skip)]
     window_end: K,
-    #[serde(skip)]
     read_ahead: usize,
 }
+
+/// A shelf's own form says only where its values are.
+macro_rules! shelf_forms {
+    ($($key:ty as $form:ident),*) => {$(
+        impl<V: Weighed> Convert for Shelf<V, $key> {
+            type Form = state::$form;
+
+            fn to_form(&self) -> Self::Form {
+                state::$form { space: self.space.0, len: self.len, floor: self.floor.to_form() }
+            }
+
+            fn from_form(state::$form { space, len, floor }: Self::Form) -> Result<Self, DecodeError> {
+                Ok(Self { len, floor: Convert::from_form(floor)?, ..Self::new(Space(space)) })
+            }
+        }
+    )*};
+}
+
+shelf_forms!(u64 as Shelf, Due as DueShelf, u128 as HashShelf);
 
 impl<V: Weighed, K: ShelfKey> Shelf<V, K> {
     pub fn new(space: Space) -> Self {
@@ -207,9 +218,10 @@ impl<V: Weighed, K: ShelfKey> Shelf<V, K> {
         }
     }
 
-    pub fn store(&mut self, changes: &mut Changes) {
-        let unstored = std::mem::take(&mut self.unstored).into_iter();
-        changes.written.extend(unstored.map(|(key, value)| (self.space.key(key.to_item()), codec::encode(&value))));
+    pub fn store(&mut self, encoder: &mut Encoder) {
+        for (key, value) in std::mem::take(&mut self.unstored) {
+            encoder.put(self.space.key(key.to_item()), &value);
+        }
         (self.window, self.window_end, self.read_ahead) = (BTreeMap::new(), K::default(), 0);
     }
 }

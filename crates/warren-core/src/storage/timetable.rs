@@ -1,15 +1,27 @@
 //! Any number of values, each due at some time.
 
-use serde::{Deserialize, Serialize};
+use warren_format::{Convert, DecodeError, state};
 
 use super::shelf::ShelfKey;
-use super::{Changes, Disk, Shelf, Space, Weighed};
+use super::{Disk, Encoder, Shelf, Space, Weighed};
 
 /// A time, and a number that keeps it apart from others at that time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Due {
     pub ms: u64,
     pub number: u64,
+}
+
+impl Convert for Due {
+    type Form = state::Due;
+
+    fn to_form(&self) -> Self::Form {
+        (self.ms, self.number)
+    }
+
+    fn from_form((ms, number): Self::Form) -> Result<Self, DecodeError> {
+        Ok(Self { ms, number })
+    }
 }
 
 impl ShelfKey for Due {
@@ -22,13 +34,24 @@ impl ShelfKey for Due {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(bound = "")]
 pub(crate) struct Timetable<V> {
     pub entries: Shelf<V, Due>,
     last_number: u64,
     /// Nothing is due before this. It may be early, which saves reading the disk after each cancellation.
     next_ms: u64,
+}
+
+impl<V: Weighed> Convert for Timetable<V> {
+    type Form = state::Timetable;
+
+    fn to_form(&self) -> Self::Form {
+        let Self { entries, last_number, next_ms } = self;
+        state::Timetable { entries: entries.to_form(), last_number: *last_number, next_ms: *next_ms }
+    }
+
+    fn from_form(state::Timetable { entries, last_number, next_ms }: Self::Form) -> Result<Self, DecodeError> {
+        Ok(Self { entries: Shelf::from_form(entries)?, last_number, next_ms })
+    }
 }
 
 impl<V: Weighed> Timetable<V> {
@@ -58,7 +81,7 @@ impl<V: Weighed> Timetable<V> {
         self.entries.pop_first_up_to(Due { ms: now_ms, number: u64::MAX }, disk).map(|(_, value)| value)
     }
 
-    pub fn store(&mut self, changes: &mut Changes) {
-        self.entries.store(changes);
+    pub fn store(&mut self, encoder: &mut Encoder) {
+        self.entries.store(encoder);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::de::DeserializeOwned;
+use warren_format::Convert;
 
 use super::*;
 use crate::queue::{Slot, Trash};
@@ -17,11 +17,11 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn all<V: DeserializeOwned>(&mut self, space: Space, len: u64) -> Vec<(u64, V)> {
+    fn all<V: Convert>(&mut self, space: Space, len: u64) -> Vec<(u64, V)> {
         assert!(self.read.insert(space), "two shelves share {space:?}");
         let found = self.storage.scan(space.key(0), usize::MAX);
         assert_eq!(found.len() as u64, len, "the length of {space:?}");
-        found.into_iter().map(|(key, bytes)| (key as u64, codec::decode(&bytes).unwrap())).collect()
+        found.into_iter().map(|(key, bytes)| (key as u64, V::from_bytes(&bytes).unwrap())).collect()
     }
 }
 

@@ -1,5 +1,4 @@
 use super::*;
-use crate::{MACHINE_VERSION, Unusable};
 
 #[test]
 fn a_batch_that_is_sent_again_or_early_is_applied_once_and_in_order() {
@@ -9,7 +8,7 @@ fn a_batch_that_is_sent_again_or_early_is_applied_once_and_in_order() {
     let last = bench.machine.lease(NodeId(1)).unwrap().sequence;
     for (sequence, body) in [(2, "b"), (1, "a"), (1, "a"), (2, "b"), (1, "a"), (3, "c")] {
         let publish = Command::On(client.channel, Request::Publish(message("", "q", body)));
-        bench.apply(batch(client.epoch, last + sequence, client.connection, vec![publish]));
+        bench.apply(bench.batch(client.epoch, last + sequence, client.connection, vec![publish]));
     }
     assert_eq!(bodies(&bench.drain(client, "q")), "abc");
 }
@@ -80,16 +79,6 @@ fn a_claim_of_a_restart_is_refused_if_an_epoch_has_opened_since() {
     bench.node_up(2, false);
     bench.apply(Entry::NodeUp(NodeUp { node: NodeId(1), nonce: 7, replaces, all_cold_since: Some(seen) }).encode());
     assert!(bench.machine.leases().all(|(_, lease)| lease.live && lease.nonce == 0));
-}
-
-#[test]
-fn a_newer_machine_version_is_refused_in_the_log_and_in_the_state() {
-    let mut bench = Bench::new();
-    let upgrade = Entry::Upgrade(MACHINE_VERSION + 1).encode();
-    assert!(matches!(bench.machine.apply(0, &upgrade, Audience::Nobody), Err(Unusable::Version(_))));
-    bench.machine.root.version = MACHINE_VERSION + 1;
-    bench.store();
-    assert!(matches!(Machine::load(bench.storage.clone()), Err(Unusable::Version(_))));
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod recorded;
 mod routing;
 mod sweeps;
 mod tables;
+mod upgrades;
 mod walk;
 mod work_queue;
 
@@ -25,7 +26,9 @@ use crate::exchange::{ExchangeKind, ExchangeSpec};
 use crate::message::{Content, Properties, Table, Value};
 use crate::queue::QueueSpec;
 use crate::storage::MemoryStorage;
-use crate::{Epoch, Error, Machine, NodeId, Serial, codec};
+use crate::{Epoch, Error, Machine, NodeId, Serial, Version};
+
+pub(crate) use upgrades::note_lookup;
 
 /// A connection with one channel.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -61,6 +64,19 @@ fn message(exchange: &str, key: &str, body: &str) -> Publish {
     Publish { content, persistent: true, ..Publish::default() }
 }
 
+fn consumer(serial: Serial, queue: &str) -> Consume {
+    Consume {
+        consumer: serial,
+        queue: queue.into(),
+        tag: "c".into(),
+        prefetch: 0,
+        auto_ack: false,
+        exclusive: false,
+        arguments: Table::default(),
+        kind: ConsumerKind::Channel,
+    }
+}
+
 fn settle(tag: u64, verdict: Verdict) -> Request {
     Request::Settle(Settle { verdict, scope: Scope::From(tag), tag, message: None })
 }
@@ -69,20 +85,19 @@ fn bodies(deliveries: &[Delivery]) -> String {
     deliveries.iter().map(|delivery| String::from_utf8_lossy(&delivery.content.body)).collect()
 }
 
-fn batch(epoch: Epoch, sequence: u64, connection: Serial, commands: Vec<Command>) -> Vec<u8> {
-    let mut entry = Entry::Batch { epoch, sequence }.encode();
-    codec::append(&mut entry, &Submission { connection, commands });
-    entry
-}
-
 impl Bench {
-    /// With nodes 1 and 2 up.
     fn new() -> Self {
+        Self::of_version(Version::NEWEST)
+    }
+
+    /// With nodes 1 and 2 up.
+    fn of_version(version: Version) -> Self {
         let storage = Arc::new(MemoryStorage::default());
         let machine = Machine::load(storage.clone()).unwrap();
         let mut bench =
             Self { machine, storage, now_ms: 1_000_000, last_serial: 0, effects: Vec::new(), log: Vec::new() };
         let administrator = User { name: "guest".into(), password: None, tags: Vec::new() };
+        bench.apply(Entry::Upgrade(version).encode());
         bench.apply(Entry::Found { administrator, cluster_name: "test".into() }.encode());
         bench.node_up(1, false);
         bench.node_up(2, false);
@@ -92,6 +107,15 @@ impl Bench {
     fn apply(&mut self, entry: Vec<u8>) {
         self.effects.extend(self.machine.apply(self.now_ms, &entry, Audience::Everyone).unwrap());
         self.log.push((self.now_ms, entry));
+        if self.machine.has_just_switched() {
+            self.store();
+        }
+    }
+
+    fn batch(&self, epoch: Epoch, sequence: u64, connection: Serial, commands: Vec<Command>) -> Vec<u8> {
+        let mut entry = Entry::Batch { epoch, sequence }.encode();
+        Submission::append(&mut entry, connection, &commands, self.machine.version()).unwrap();
+        entry
     }
 
     fn store(&mut self) {
@@ -130,7 +154,7 @@ impl Bench {
     fn submit(&mut self, client: Client, commands: Vec<Command>) -> usize {
         let lease =
             |machine: &Machine| machine.leases().map(|(_, lease)| lease).find(|lease| lease.epoch == client.epoch);
-        let entry = batch(
+        let entry = self.batch(
             client.epoch,
             lease(&self.machine).map_or(0, |lease| lease.sequence) + 1,
             client.connection,
@@ -218,17 +242,7 @@ impl Bench {
     }
 
     fn consume(&mut self, client: Client, queue: &str, prefetch: u32, auto_ack: bool) {
-        let (consumer, arguments) = (self.serial(), Table::default());
-        let consume = Consume {
-            consumer,
-            queue: queue.into(),
-            tag: "c".into(),
-            prefetch,
-            auto_ack,
-            exclusive: false,
-            arguments,
-            kind: ConsumerKind::Channel,
-        };
+        let consume = Consume { prefetch, auto_ack, ..consumer(self.serial(), queue) };
         self.call(client, Request::Consume(Box::new(consume))).unwrap();
     }
 

@@ -15,7 +15,7 @@ fn replay(
     let mut machine = Machine::load(storage.clone()).unwrap();
     for (at_ms, entry) in log {
         effects.extend(machine.apply(*at_ms, entry, audience).unwrap());
-        let Some(reload) = reload() else { continue };
+        let Some(reload) = reload().or(machine.has_just_switched().then_some(false)) else { continue };
         storage.write(machine.take_changes());
         if reload {
             machine = Machine::load(storage.clone()).unwrap();
@@ -30,8 +30,13 @@ fn random_commands_keep_the_invariants_and_every_replica_gets_the_same_results()
     let mut deliveries = 0;
     for seed in 0..120 {
         println!("seed {seed}");
-        let mut walk = Walk::new(Bench::new(), seed);
-        for _ in 0..400 {
+        let mut walk = Walk::new(Bench::of_version(Version::V1), seed);
+        // Some walks are all in one version, and the others switch on the way.
+        let switch_at = walk.rng.random_range(-200..500).max(0);
+        for step in 0..400 {
+            if step == switch_at {
+                walk.bench.apply(Entry::Upgrade(Version::NEWEST).encode());
+            }
             walk.step();
             invariants::check(&mut walk.bench);
         }

@@ -1,5 +1,6 @@
 //! Logs that each release has applied, with what came of them. Every later build must get the same results.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
@@ -11,9 +12,9 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::walk::Walk;
 use super::*;
+use crate::ErrorKind;
 use crate::command::Redrive;
 use crate::effect::{Change, Outcome};
-use crate::{ErrorKind, MACHINE_VERSION};
 
 const SEEDS: u64 = 8;
 const STEPS: usize = 1200;
@@ -27,7 +28,7 @@ type Results = Vec<(u64, u64, Option<u64>)>;
 /// Each stored value with its space and item.
 type State = Vec<(u64, u128, Bytes)>;
 
-fn folder(version: u32) -> PathBuf {
+fn folder(version: Version) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../tests/fixtures/version-{version}"))
 }
 
@@ -105,7 +106,7 @@ fn replay(log: &Log) -> (Results, State) {
     (results, store(&mut machine))
 }
 
-fn recordings(version: u32) -> impl Iterator<Item = (Log, Results, State)> {
+fn recordings(version: Version) -> impl Iterator<Item = (Log, Results, State)> {
     (0..SEEDS).map(move |seed| {
         let file = File::open(folder(version).join(format!("log-{seed}.gz"))).unwrap();
         rmp_serde::from_read(GzDecoder::new(file)).unwrap()
@@ -114,7 +115,7 @@ fn recordings(version: u32) -> impl Iterator<Item = (Log, Results, State)> {
 
 #[test]
 fn the_first_releases_logs_replay_to_the_same_digests_effects_and_stored_bytes() {
-    for (seed, (log, recorded, final_state)) in recordings(1).enumerate() {
+    for (seed, (log, recorded, final_state)) in recordings(Version::V1).enumerate() {
         let (results, state) = replay(&log);
         assert_eq!(results.len(), recorded.len());
         for (index, (result, recorded)) in results.iter().zip(&recorded).enumerate() {
@@ -122,6 +123,24 @@ fn the_first_releases_logs_replay_to_the_same_digests_effects_and_stored_bytes()
         }
         assert!(state == final_state, "the final state of log {seed} differs");
     }
+}
+
+#[test]
+fn the_first_releases_logs_hold_every_command_that_it_had() {
+    let logs: Vec<u8> = recordings(Version::V1).flat_map(|(log, ..)| log).flat_map(|(_, entry)| entry).collect();
+    let texts: BTreeSet<&[u8]> = (logs.iter().enumerate())
+        .filter(|(_, byte)| (0xa1..0xc0).contains(*byte))
+        .filter_map(|(at, marker)| logs.get(at + 1..at + 1 + usize::from(marker - 0xa0)))
+        .collect();
+    let golden = include_str!("../../../warren-format/golden/version-1.txt");
+    let of_commands = golden.lines().take_while(|line| !line.starts_with("LeaderId"));
+    let variants: Vec<_> = of_commands.filter_map(|line| line.split(':').next()?.split_once(' ')).collect();
+    let missing: Vec<_> = variants.iter().filter(|(_, tag)| !texts.contains(tag.as_bytes())).collect();
+    assert!(
+        variants.len() > 90 && missing.is_empty(),
+        "of {} variants, these are missing: {missing:?}",
+        variants.len()
+    );
 }
 
 /// Work that is too large for one entry, which no random step makes.
@@ -146,13 +165,13 @@ fn work_in_steps(bench: &mut Bench) {
     bench.pass(1);
     let client = bench.connect(1);
     bench.call(client, Request::PurgeQueue("long".into())).unwrap();
-    bench.apply(Entry::Upgrade(MACHINE_VERSION).encode());
+    bench.apply(Entry::Upgrade(Version::NEWEST).encode());
 }
 
 #[test]
 #[ignore = "makes the recordings of a release: see `make record`"]
 fn record() {
-    fs::create_dir_all(folder(MACHINE_VERSION)).unwrap();
+    fs::create_dir_all(folder(Version::NEWEST)).unwrap();
     for seed in 0..SEEDS {
         let mut walk = Walk::new(Bench::new(), seed);
         (0..STEPS).for_each(|_| walk.step());
@@ -161,7 +180,7 @@ fn record() {
         }
         let log: Log = walk.bench.log.into_iter().map(|(at_ms, entry)| (at_ms, entry.into())).collect();
         let (results, state) = replay(&log);
-        let file = File::create_new(folder(MACHINE_VERSION).join(format!("log-{seed}.gz"))).unwrap();
+        let file = File::create_new(folder(Version::NEWEST).join(format!("log-{seed}.gz"))).unwrap();
         let mut file = GzEncoder::new(file, Compression::best());
         rmp_serde::encode::write(&mut file, &(log, results, state)).unwrap();
         file.finish().unwrap();

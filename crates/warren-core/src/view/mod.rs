@@ -20,7 +20,8 @@ use crate::message::Table;
 use crate::policy::Policy;
 use crate::queue::{Queue, QueueSpec};
 use crate::traffic::Meter;
-use crate::{Epoch, Lease, Machine, Name, NodeId};
+use crate::upgrade::Behaviour;
+use crate::{Epoch, Lease, Machine, Name, NodeId, Version};
 
 #[derive(Clone, Debug)]
 pub struct QueueView {
@@ -32,7 +33,7 @@ pub struct QueueView {
     pub ready_bytes: u64,
     pub unacked: u64,
     pub unacked_bytes: u64,
-    /// Of the ready and the unacked.
+    /// Of the ready and the unacked, those that the queue would keep through a restart.
     pub persistent: u64,
     pub delayed: u64,
     /// When the oldest ready message was enqueued.
@@ -53,7 +54,8 @@ fn following<'a, V>(named: &'a BTreeMap<Name, V>, after: &str) -> btree_map::Ran
 }
 
 impl Machine {
-    pub fn version(&self) -> u32 {
+    /// The version that the cluster has switched to.
+    pub fn version(&self) -> Version {
         self.root.version
     }
 
@@ -236,7 +238,10 @@ impl Machine {
                 .and_then(|name| Some((name.clone(), vhost.policies.get(name)?.definition.clone()))),
             ready: queue.backlog.len(),
             ready_bytes: queue.backlog.bytes(),
-            persistent: queue.backlog.persistent_len() + queue.unacked_persistent,
+            persistent: match Behaviour::of(self.root.version).keeps_transient_messages(&queue.spec) {
+                true => queue.backlog.len() + queue.unacked,
+                false => queue.backlog.persistent_len() + queue.unacked_persistent,
+            },
             unacked: queue.unacked,
             unacked_bytes: queue.unacked_bytes,
             consumers: queue.consumers.len() as u64,

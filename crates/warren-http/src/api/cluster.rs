@@ -1,11 +1,11 @@
-//! The overview, the nodes and the cluster's name.
+//! The overview, the nodes, and the cluster's name and version.
 
 use axum::body::Body;
-use axum::routing::get;
+use axum::routing::{get, post};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use warren_broker::metrics::METRICS;
-use warren_broker::{NodeReport, RABBITMQ_VERSION, Role, VERSION, node_name};
+use warren_broker::{Broker, NodeReport, RABBITMQ_VERSION, Role, VERSION, node_name};
 use warren_core::Name;
 use warren_core::command::Administration;
 
@@ -19,6 +19,7 @@ pub fn routes() -> Routes {
     Routes::new()
         .route("/overview", get(overview))
         .route("/cluster-name", get(show_name).put(rename))
+        .route("/cluster/finish-upgrade", post(finish_upgrade))
         .route("/nodes", get(list_nodes))
         .route("/nodes/{name}", get(show_node))
 }
@@ -43,6 +44,8 @@ async fn overview(call: Call) -> Answer {
         "product_name": "Warren",
         "product_version": VERSION,
         "warren_version": VERSION,
+        "cluster_version": call.broker().version().0,
+        "rollback_possible": call.broker().can_roll_back(),
         "rabbitmq_version": RABBITMQ_VERSION,
         "management_version": RABBITMQ_VERSION,
         "erlang_version": "none",
@@ -83,7 +86,12 @@ async fn rename(Administrator(call): Administrator, body: Body) -> Answer {
     call.administer(Administration::NameCluster(parse::<Named>(body).await?.name)).await.and(done())
 }
 
-fn node_json(report: NodeReport) -> Value {
+async fn finish_upgrade(Administrator(call): Administrator) -> Answer {
+    call.broker().finish_upgrade().await?;
+    done()
+}
+
+fn node_json(report: NodeReport, broker: &Broker) -> Value {
     let member = json!({
         "name": node_name(report.node),
         "type": "disc",
@@ -96,10 +104,13 @@ fn node_json(report: NodeReport) -> Value {
         "lag": report.lag,
         "address": report.address,
         "partitions": [],
+        "warren_version": report.build.as_ref().map(|build| &build.release),
+        "newest_version": report.build.as_ref().map(|build| build.newest_version.0),
+        "cluster_version": broker.version().0,
+        "rollback_possible": broker.can_roll_back(),
     });
-    let Some((version, usage, alarms)) = report.running else { return member };
+    let Some((usage, alarms)) = report.running else { return member };
     let process = json!({
-        "warren_version": version,
         "uptime": usage.uptime_ms,
         "mem_used": usage.memory_bytes,
         "mem_limit": usage.memory_limit_bytes,
@@ -115,11 +126,12 @@ fn node_json(report: NodeReport) -> Value {
 
 async fn list_nodes(call: Call) -> Answer {
     call.require("monitoring")?;
-    call.list_values(call.broker().node_reports().into_iter().map(node_json).collect()).await
+    call.list_values(call.broker().node_reports().into_iter().map(|report| node_json(report, call.broker())).collect())
+        .await
 }
 
 async fn show_node(call: Call) -> Answer {
     call.require("monitoring")?;
     let named = call.broker().node_reports().into_iter().find(|report| node_name(report.node) == call.part("name"));
-    call.show(node_json(named.ok_or_else(Failure::not_found)?))
+    call.show(node_json(named.ok_or_else(Failure::not_found)?, call.broker()))
 }

@@ -1,6 +1,6 @@
 //! Calls between nodes. Each is an exchange of frames in both directions, over a [`Transport`].
 
-pub(crate) mod call;
+pub(crate) mod frames;
 pub(crate) mod grpc;
 mod network;
 mod serve;
@@ -13,11 +13,11 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt};
-use serde::de::DeserializeOwned;
 use warren_core::NodeId;
+use warren_format::peer::{Call, Envelope, Greeting};
+use warren_format::{Convert, Version};
 use warren_store::GROUP;
 
-use call::{Addressee, Call, Envelope};
 pub(crate) use network::Network;
 
 use crate::Status;
@@ -59,6 +59,8 @@ pub trait Transport: Send + Sync + 'static {
 pub struct Peers {
     pub addresses: BTreeMap<NodeId, String>,
     pub transport: Arc<dyn Transport>,
+    /// The newest version that this node knows, which it tells the others. Only a simulation sets an older one.
+    pub newest: Version,
 }
 
 impl Peers {
@@ -68,32 +70,28 @@ impl Peers {
         self.addresses.get(&member.node).unwrap_or(&member.address)
     }
 
-    /// Opens a call whose further frames are `rest`.
-    pub(crate) async fn stream<T: DeserializeOwned>(
+    /// Opens a call in `version`, whose further frames are `rest`.
+    async fn open(
         &self,
         address: &str,
         lane: Lane,
-        to: Option<Addressee>,
-        call: Call,
+        envelope: Envelope,
+        version: Version,
         rest: Frames,
-    ) -> Result<impl Stream<Item = Result<T, CallError>> + Unpin + use<T>, CallError> {
-        let first = call::frame(&Envelope { group: GROUP, to, call });
-        let replies = self.transport.exchange(address, lane, stream::iter([first]).chain(rest).boxed()).await?;
-        Ok(replies.map(|reply| call::unframe(&reply?)))
-    }
-
-    pub(crate) async fn ask<T: DeserializeOwned>(
-        &self,
-        address: &str,
-        to: Option<Addressee>,
-        call: Call,
-    ) -> Result<T, CallError> {
-        only_reply(self.stream(address, Lane::Control, to, call, stream::empty().boxed()).await?).await
+    ) -> Result<Replies, CallError> {
+        let first = frames::frame_with(Greeting { version, newest: self.newest }, &envelope)?;
+        self.transport.exchange(address, lane, stream::iter([first]).chain(rest).boxed()).await
     }
 
     pub(crate) async fn status(&self, address: &str) -> Result<Status, CallError> {
-        let answer = tokio::time::timeout(Self::STATUS_TIMEOUT, self.ask(address, None, Call::Status)).await;
-        answer.map_err(|_| CallError::from_cause("no answer"))?
+        let envelope = Envelope { group: GROUP, to: None, call: Call::Status };
+        let ask = async {
+            only_reply(self.open(address, Lane::Control, envelope, Version::V1, stream::empty().boxed()).await?).await
+        };
+        let reply =
+            tokio::time::timeout(Self::STATUS_TIMEOUT, ask).await.map_err(|_| CallError::from_cause("no answer"))??;
+        let Greeting { version, newest } = Greeting::in_frame(&reply)?;
+        Ok(Status { version, newest, ..Status::from_bytes(&reply)? })
     }
 
     /// Whether a node other than `me` leads `cluster` and has a majority. Then that majority has all that was confirmed.

@@ -1,11 +1,11 @@
-//! openraft's calls to one member.
+//! Calls to the members of this node's cluster, in the version that the cluster is on, and openraft's among them.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
-use futures::{Stream, StreamExt, TryStreamExt};
+use futures::{Stream, StreamExt, stream};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption};
 use openraft::raft::{
@@ -13,12 +13,13 @@ use openraft::raft::{
     VoteRequest, VoteResponse,
 };
 use openraft::{EntryPayload, RaftNetworkFactory};
-use serde::de::DeserializeOwned;
-use warren_core::codec;
-use warren_store::Disk;
+use warren_format::peer::{Addressee, Call, Envelope};
+use warren_format::{Form, Version, decode, encode_into};
+use warren_store::{Disk, GROUP};
 
-use super::call::{Addressee, Call, Piece};
-use super::{CallError, Lane, Peers, only_reply};
+use super::frames::split_into_pieces;
+use super::{CallError, Frames, Lane, Peers, only_reply};
+use crate::forms::RaftValue;
 use crate::storage::SnapshotData;
 use crate::types::{Member, RaftId, Types, Vote};
 
@@ -26,6 +27,30 @@ use crate::types::{Member, RaftId, Types, Vote};
 pub(crate) struct Network {
     pub peers: Peers,
     pub disk: Arc<dyn Disk>,
+}
+
+impl Network {
+    /// Opens a call whose further frames are `rest`.
+    pub async fn stream<T: Form>(
+        &self,
+        address: &str,
+        lane: Lane,
+        to: Option<Addressee>,
+        call: Call,
+        rest: Frames,
+    ) -> Result<impl Stream<Item = Result<T, CallError>> + Unpin + use<T>, CallError> {
+        let version = match call {
+            // It is made only when every member is known to read it.
+            Call::Switch { to, .. } => to,
+            _ => self.disk.version(),
+        };
+        let replies = self.peers.open(address, lane, Envelope { group: GROUP, to, call }, version, rest).await?;
+        Ok(replies.map(|reply| Ok(decode(&reply?)?)))
+    }
+
+    pub async fn ask<T: Form>(&self, address: &str, to: Option<Addressee>, call: Call) -> Result<T, CallError> {
+        only_reply(self.stream(address, Lane::Control, to, call, stream::empty().boxed()).await?).await
+    }
 }
 
 pub(crate) struct Link {
@@ -51,13 +76,17 @@ fn unreachable(error: CallError) -> RPCError<Types> {
     Unreachable::new(&error).into()
 }
 
+fn reply_from<T: RaftValue>(reply: Result<T::Form, CallError>) -> Result<T, CallError> {
+    Ok(T::from_form(reply?)?)
+}
+
 impl Link {
     fn addressee(&self) -> Option<Addressee> {
         self.network.disk.identity().cluster.map(|cluster| Addressee { cluster, raft_id: self.raft_id })
     }
 
-    async fn ask<T: DeserializeOwned>(&self, call: Call) -> Result<T, RPCError<Types>> {
-        self.network.peers.ask(&self.address, self.addressee(), call).await.map_err(unreachable)
+    async fn ask<T: RaftValue>(&self, call: Call) -> Result<T, RPCError<Types>> {
+        reply_from(self.network.ask(&self.address, self.addressee(), call).await).map_err(unreachable)
     }
 }
 
@@ -74,7 +103,7 @@ impl NetVote<Types> for Link {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.ask(Call::Vote(request)).await
+        self.ask(Call::Vote(request.to_form())).await
     }
 
     async fn pre_vote(
@@ -82,7 +111,7 @@ impl NetVote<Types> for Link {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.ask(Call::PreVote(request)).await
+        self.ask(Call::PreVote(request.to_form())).await
     }
 }
 
@@ -92,17 +121,17 @@ impl NetTransferLeader<Types> for Link {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
-        self.ask(Call::TakeLead(request)).await
+        self.ask(Call::TakeLead(request.to_form())).await
     }
 }
 
-fn append_frame(request: AppendEntriesRequest<Types>) -> bytes::Bytes {
+fn append_frame(request: AppendEntriesRequest<Types>, version: Version) -> bytes::Bytes {
     let sizes = request.entries.iter().map(|entry| match &entry.payload {
         EntryPayload::Normal(stamped) => 64 + stamped.data.len(),
         _ => 0,
     });
     let mut frame = Vec::with_capacity(128 + sizes.sum::<usize>());
-    codec::encode_into(&mut frame, &request);
+    encode_into(&mut frame, &request.to_form(), version).expect("appends are the same in every version");
     frame.into()
 }
 
@@ -117,27 +146,29 @@ impl NetStreamAppend<Types> for Link {
     {
         Box::pin(async move {
             // openraft backs off inside its stream, so a call must not be tried before that has yielded.
-            let Some(first) = requests.next().await else { return Ok(futures::stream::empty().boxed()) };
+            let Some(first) = requests.next().await else { return Ok(stream::empty().boxed()) };
             // The transport may keep a stream after its call has ended, and with it a lock that the next call needs.
-            let (requests, handle) = futures::stream::abortable(futures::stream::iter([first]).chain(requests.fuse()));
+            let (requests, handle) = stream::abortable(stream::iter([first]).chain(requests.fuse()));
             let guard = AbortOnDrop(handle);
             let is_bulk = self.lane == Lane::Bulk;
+            // A call keeps the version that it began in, which every member still reads after a switch.
+            let version = self.network.disk.version();
             let frames = requests.then(move |request| async move {
                 // A commit lets the next round begin, whose entries can then go in one write with the notice of it.
                 if is_bulk && request.entries.is_empty() {
                     tokio::task::yield_now().await;
                 }
-                append_frame(request)
+                append_frame(request, version)
             });
             let frames = frames.boxed();
-            let call = self.network.peers.stream(&self.address, self.lane, self.addressee(), Call::Append, frames);
-            let replies = call.await.map_err(unreachable)?.map_err(unreachable);
+            let call = self.network.stream(&self.address, self.lane, self.addressee(), Call::Append, frames);
+            let replies = call.await.map_err(unreachable)?.map(|reply| reply_from(reply).map_err(unreachable));
             Ok(replies.inspect(move |_| guard.keep()).boxed())
         })
     }
 }
 
-struct AbortOnDrop(futures::stream::AbortHandle);
+struct AbortOnDrop(stream::AbortHandle);
 
 impl AbortOnDrop {
     /// Lets a closure own the guard.
@@ -163,7 +194,8 @@ impl NetSnapshot<Types> for Link {
         let SnapshotData::Outgoing(chunks) = snapshot.snapshot else {
             return Err(ReplicationClosed::new("a staged snapshot cannot be sent").into());
         };
-        let (call, to) = (Call::Snapshot { vote, meta: snapshot.meta }, self.addressee());
+        let call = Call::Snapshot { vote: vote.to_form(), meta: snapshot.meta.to_form() };
+        let pieces = split_into_pieces(chunks, self.network.disk.version());
         let send = async {
             // Nothing is read from the disk for a member that is away.
             let status = self.network.peers.status(&self.address).await?;
@@ -171,8 +203,8 @@ impl NetSnapshot<Types> for Link {
                 return Err(CallError::from_cause("the member has been replaced"));
             }
             tracing::info!(to = %status.identity.node, "sending a snapshot");
-            only_reply(self.network.peers.stream(&self.address, Lane::Bulk, to, call, Piece::split(chunks)).await?)
-                .await
+            let replies = self.network.stream(&self.address, Lane::Bulk, self.addressee(), call, pieces).await?;
+            reply_from(only_reply(replies).await)
         };
         tokio::select! {
             closed = cancel => Err(closed.into()),

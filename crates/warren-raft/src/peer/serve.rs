@@ -8,25 +8,24 @@ use bytes::Bytes;
 use futures::{StreamExt, TryFutureExt, future, stream};
 use openraft::ReadPolicy;
 use openraft::impls::ProgressResponder;
-use serde::Serialize;
 use tokio::time::timeout;
+use warren_core::NodeId;
+use warren_format::peer::{Addressee, Call, Envelope, Greeting};
+use warren_format::{Convert, Form, decode};
 use warren_store::{GROUP, Identity};
 
-use super::call::{Addressee, Call, Envelope, Piece, frame, unframe};
+use super::frames::{frame, frame_with, join_pieces};
 use super::{CallError, Frames, Replies};
 use crate::Replica;
-use crate::storage::{SnapshotData, stage};
-use crate::types::Stamped;
+use crate::forms::RaftValue;
+use crate::storage::{SnapshotData, check_version, stage};
+use crate::types::{Member, SnapshotMeta, Stamped, Vote};
 
 /// An entry this large is worth a round of replication by itself.
 const WORTH_A_ROUND_BYTES: usize = 32 << 10;
 /// Between distant nodes, or on a leader that cannot commit, waiting for the last round would cost more than it saves.
 const ROUND_PATIENCE: Duration = Duration::from_millis(2);
 const REPEAT_PATIENCE: Duration = Duration::from_millis(20);
-
-fn framed<T: Serialize>(result: Result<T, impl ToString>) -> Result<Bytes, CallError> {
-    result.map(|reply| frame(&reply)).map_err(CallError::from_cause)
-}
 
 /// The reply to a mere notice of a commit repeats the one before. Nobody waits for it, so it goes with the next.
 fn hold_repeats(replies: Replies) -> Replies {
@@ -48,7 +47,8 @@ impl Replica {
         let replica = self.clone();
         let replies = async move {
             let first = frames.next().await.ok_or_else(|| CallError::from_cause("an empty call"))?;
-            let Envelope { group, to, call } = unframe(&first)?;
+            replica.check_caller(Greeting::in_frame(&first)?)?;
+            let Envelope { group, to, call } = decode(&first)?;
             match (to, &call) {
                 _ if group != GROUP => return Err(CallError::from_cause(format!("no Raft group {group}"))),
                 (_, Call::Status) => {}
@@ -57,8 +57,9 @@ impl Replica {
             }
             Ok(match call {
                 Call::Append => {
-                    let requests = frames.scan((), |(), frame| future::ready(unframe(&frame).ok()));
-                    hold_repeats(replica.raft.stream_append(requests).map(framed).boxed())
+                    let requests = frames.scan((), |(), frame| future::ready(RaftValue::from_bytes(&frame).ok()));
+                    let replies = replica.raft.stream_append(requests);
+                    hold_repeats(replies.map(move |reply| replica.raft_reply(reply)).boxed())
                 }
                 call => stream::once(async move { replica.answer(call, frames).await }).boxed(),
             })
@@ -80,27 +81,47 @@ impl Replica {
         Ok(())
     }
 
+    fn reply(&self, reply: &impl Form) -> Result<Bytes, CallError> {
+        frame(reply, self.disk.version())
+    }
+
+    fn raft_reply(&self, reply: Result<impl RaftValue, impl ToString>) -> Result<Bytes, CallError> {
+        self.reply(&reply.map_err(CallError::from_cause)?.to_form())
+    }
+
     pub(crate) async fn answer(&self, call: Call, rest: Frames) -> Result<Bytes, CallError> {
         match call {
-            Call::Status => Ok(frame(&self.status())),
-            Call::Append => Err(CallError::from_cause("appends are a stream")),
-            Call::Vote(request) => framed(self.raft.vote(request).await),
-            Call::PreVote(request) => framed(self.raft.pre_vote(request).await),
-            Call::TakeLead(request) => framed(self.raft.handle_transfer_leader(request).await),
-            Call::Snapshot { vote, meta } => {
-                let _one_at_a_time = self.receiving_snapshot.try_lock().map_err(CallError::from_cause)?;
-                let staged = SnapshotData::Staged(stage(&*self.disk, Piece::join(rest)).await?);
-                framed(self.raft.install_full_snapshot(vote, openraft::Snapshot { meta, snapshot: staged }).await)
+            Call::Status => {
+                let status = self.status();
+                frame_with(Greeting { version: status.version, newest: status.newest }, &status.to_form())
             }
-            Call::Propose => framed(self.append_all(rest).await),
+            Call::Append => Err(CallError::from_cause("appends are a stream")),
+            Call::Vote(request) => self.raft_reply(self.raft.vote(RaftValue::from_form(request)?).await),
+            Call::PreVote(request) => self.raft_reply(self.raft.pre_vote(RaftValue::from_form(request)?).await),
+            Call::TakeLead(request) => {
+                self.raft_reply(self.raft.handle_transfer_leader(RaftValue::from_form(request)?).await)
+            }
+            Call::Snapshot { vote, meta } => {
+                self.receive_snapshot(Vote::from_form(vote)?, SnapshotMeta::from_form(meta)?, rest).await
+            }
+            Call::Propose => self.reply(&self.append_all(rest).await?),
             Call::ReadIndex => {
                 let linearizer = self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await;
-                framed(linearizer.map(|linearizer| linearizer.read_log_id().index()))
+                self.reply(&linearizer.map_err(CallError::from_cause)?.read_log_id().index())
             }
-            Call::Join { raft_id, member } => framed(self.admit(raft_id, member).await),
-            Call::Remove(node) => Ok(frame(&self.remove_member(node).await)),
-            Call::HandOver(to) => Ok(frame(&self.hand_over(to).await)),
+            Call::Join { raft_id, member } => self.reply(&self.admit(raft_id, Member::from_form(member)?).await?),
+            Call::Remove(node) => self.reply(&self.remove_member(NodeId(node)).await),
+            Call::HandOver(to) => self.reply(&self.hand_over(to.map(NodeId)).await),
+            Call::Switch { to, entry } => self.reply(&self.commit_switch(to, entry).await?),
         }
+    }
+
+    async fn receive_snapshot(&self, vote: Vote, meta: SnapshotMeta, pieces: Frames) -> Result<Bytes, CallError> {
+        let _one_at_a_time = self.receiving_snapshot.try_lock().map_err(CallError::from_cause)?;
+        let state = stage(&*self.disk, join_pieces(pieces)).await?;
+        check_version("the snapshot", &*state, self.config.peers.newest).map_err(CallError::from_cause)?;
+        let snapshot = openraft::Snapshot { meta, snapshot: SnapshotData::Staged(state) };
+        self.raft_reply(self.raft.install_full_snapshot(vote, snapshot).await)
     }
 
     /// Waits until the log, as it is now, is committed. All that arrives meanwhile then goes in together, and shares
@@ -111,7 +132,7 @@ impl Replica {
     }
 
     /// Puts the entries in the log in their order. It fails with the first that this node does not commit as leader.
-    async fn append_all(&self, entries: Frames) -> Result<(), CallError> {
+    pub(crate) async fn append_all(&self, entries: Frames) -> Result<(), CallError> {
         let (mut entries, mut outcomes) = (entries.fuse(), stream::FuturesOrdered::new());
         loop {
             tokio::select! {

@@ -11,10 +11,11 @@ use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{EntryPayload, LogIdOptionExt, LogState, RaftLogReader};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-use warren_core::codec;
-use warren_store::{LogChange, LogDisk, Note};
+use warren_format::encode_into;
+use warren_store::{Disk, LogChange, LogDisk, Note};
 
 use super::decode;
+use crate::forms::RaftValue;
 use crate::types::{Entry, LogId, Types, Vote};
 
 const TAIL_BYTES: u64 = 8 << 20;
@@ -26,6 +27,8 @@ const MILESTONE_BYTES: u64 = 1 << 20;
 #[derive(Clone)]
 pub(crate) struct Log {
     disk: Arc<dyn LogDisk>,
+    /// Tells which version to write in.
+    whole_disk: Arc<dyn Disk>,
     memory: Arc<Mutex<Memory>>,
 }
 
@@ -86,7 +89,8 @@ impl Memory {
 }
 
 impl Log {
-    pub fn open(disk: Arc<dyn LogDisk>) -> io::Result<Self> {
+    pub fn open(whole_disk: Arc<dyn Disk>) -> io::Result<Self> {
+        let disk = whole_disk.log();
         let vote = disk.note(Note::Vote).map(|bytes| decode(&bytes)).transpose()?;
         let purged = disk.note(Note::Purged).map(|bytes| decode(&bytes)).transpose()?;
         let last =
@@ -95,7 +99,7 @@ impl Log {
         let milestones = last.map(|last| (last.index, total_bytes)).into_iter().collect();
         let memory =
             Memory { vote, purged, last, synced_end: last.next_index(), total_bytes, milestones, ..Memory::default() };
-        Ok(Self { disk, memory: Arc::new(Mutex::new(memory)) })
+        Ok(Self { disk, whole_disk, memory: Arc::new(Mutex::new(memory)) })
     }
 
     pub fn last(&self) -> Option<LogId> {
@@ -212,7 +216,7 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        self.write_synced(vec![LogChange::Note(Note::Vote, codec::encode(vote))]).await?;
+        self.write_synced(vec![LogChange::Note(Note::Vote, vote.to_bytes(self.whole_disk.version()))]).await?;
         self.memory.lock().vote = Some(*vote);
         Ok(())
     }
@@ -221,10 +225,11 @@ impl RaftLogStorage<Types> for Log {
     where
         I: IntoIterator<Item = Entry, IntoIter: Send> + Send,
     {
+        let version = self.whole_disk.version();
         let mut changes = Vec::new();
         for entry in entries {
             let mut bytes = Vec::with_capacity(size_of_entry(&entry) as usize);
-            codec::encode_into(&mut bytes, &entry);
+            encode_into(&mut bytes, &entry.to_form(), version).map_err(io::Error::other)?;
             changes.push(LogChange::Append(entry.log_id.index, bytes));
             self.memory.lock().push(entry);
         }
@@ -268,7 +273,7 @@ impl RaftLogStorage<Types> for Log {
             memory.synced_end = removed.end;
         }
         drop(memory);
-        let note = LogChange::Note(Note::Purged, codec::encode(&purged));
+        let note = LogChange::Note(Note::Purged, purged.to_bytes(self.whole_disk.version()));
         let removal = (!removed.is_empty()).then_some(LogChange::Remove(removed));
         self.disk.submit(removal.into_iter().chain([note]).collect(), Box::new(|| ()));
         Ok(())

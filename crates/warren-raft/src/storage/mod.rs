@@ -7,11 +7,11 @@ mod tests;
 
 use std::io;
 
-use serde::de::DeserializeOwned;
-
 pub(crate) use log::Log;
-pub(crate) use state::{Applied, Shared, SnapshotData, StateMachine, stage};
+pub(crate) use state::{Applied, Shared, SnapshotData, StateMachine, check_version, stage, too_new};
 
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
-    warren_core::codec::decode(bytes).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+use crate::forms::RaftValue;
+
+fn decode<T: RaftValue>(bytes: &[u8]) -> io::Result<T> {
+    T::from_bytes(bytes).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
 }

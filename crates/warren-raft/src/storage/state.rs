@@ -12,14 +12,14 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
-use warren_core::codec;
-use warren_core::storage::{Changes, Space};
+use warren_core::storage::{Changes, Space, stored_version};
+use warren_format::{DecodeError, Version, log};
 use warren_store::{Chunk, Disk, StateDisk};
 
 use super::decode;
 use crate::Application;
+use crate::forms::RaftValue;
 use crate::types::{LogId, Membership, SnapshotMeta, Types};
 
 /// Enough for a peer that is a few seconds behind under load.
@@ -37,10 +37,37 @@ pub(crate) enum SnapshotData {
 }
 
 /// The state's place in the log. It is stored in the same batch as the changes that it covers.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub(crate) struct Applied {
     pub log_id: Option<LogId>,
     pub membership: Membership,
+}
+
+impl RaftValue for Applied {
+    type Form = log::Applied;
+
+    fn to_form(&self) -> Self::Form {
+        log::Applied { id: self.log_id.to_form(), membership: self.membership.to_form() }
+    }
+
+    fn from_form(form: Self::Form) -> Result<Self, DecodeError> {
+        Ok(Self { log_id: RaftValue::from_form(form.id)?, membership: RaftValue::from_form(form.membership)? })
+    }
+}
+
+/// The version of a state, unless it is too new. Nothing else in it may be read before this, or it might be taken for
+/// damaged. `what` names it in the error.
+pub(crate) fn check_version(what: &str, state: &dyn StateDisk, newest: Version) -> io::Result<Version> {
+    match stored_version(state) {
+        version if version <= newest => Ok(version),
+        version => Err(too_new(what, version, newest)),
+    }
+}
+
+pub(crate) fn too_new(what: &str, version: Version, newest: Version) -> io::Error {
+    io::Error::other(format!(
+        "{what} is of version {version}, but this build knows only up to {newest}: upgrade Warren"
+    ))
 }
 
 impl Applied {
@@ -88,8 +115,9 @@ pub(crate) async fn stage<E>(
 }
 
 impl StateMachine {
-    pub fn open(disk: Arc<dyn Disk>, application: Arc<dyn Application>) -> io::Result<Self> {
+    pub fn open(disk: Arc<dyn Disk>, application: Arc<dyn Application>, newest: Version) -> io::Result<Self> {
         let state = disk.take_state();
+        check_version("the data", &*state, newest)?;
         let applied = Applied::read(&*state)?;
         application.load(state.clone()).map_err(io::Error::other)?;
         let shared = Arc::new(Shared {
@@ -115,7 +143,7 @@ impl StateMachine {
             let mut storing = self.shared.storing.lock().await;
             *storing = true;
             let mut changes = self.application.take_changes();
-            changes.written.push((Space::HOST.key(0), codec::encode(&self.applied)));
+            changes.written.push((Space::HOST.key(0), self.applied.to_bytes(self.application.version())));
             state.write(changes).await;
             (self.stored, *storing) = (self.applied.log_id, false);
         }
@@ -158,6 +186,7 @@ impl RaftStateMachine<Types> for StateMachine {
                 }
                 EntryPayload::Normal(stamped) => {
                     let digest = self.application.apply(stamped.at_ms, &stamped.data).map_err(io::Error::other)?;
+                    self.disk.raise_version(self.application.version());
                     let mut digests = self.shared.digests.lock();
                     if digests.len() == DIGESTS_KEPT {
                         digests.pop_front();
@@ -188,6 +217,7 @@ impl RaftStateMachine<Types> for StateMachine {
         if applied.log_id != meta.last_log_id {
             return Err(io::Error::other(format!("a snapshot of {meta} holds the state of {:?}", applied.log_id)));
         }
+        self.disk.raise_version(stored_version(&*state));
         state.make_current().await;
         self.application.load(state.clone()).map_err(io::Error::other)?;
         *self.shared.state.lock() = state;

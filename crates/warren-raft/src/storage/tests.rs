@@ -9,8 +9,8 @@ use openraft::testing::log::{StoreBuilder, Suite};
 use openraft::testing::log_id;
 use openraft::{EntryPayload, StorageError};
 use tempfile::TempDir;
-use warren_core::NodeId;
 use warren_core::storage::{Changes, Storage};
+use warren_core::{NodeId, Version};
 use warren_store::DataDir;
 
 use super::{Log, StateMachine};
@@ -34,6 +34,10 @@ impl Application for Slow {
     fn apply(&self, _: u64, _: &[u8]) -> Result<u64, String> {
         std::thread::sleep(ENTRY_TIME);
         Ok(self.turns_of_others.load(Ordering::Relaxed))
+    }
+
+    fn version(&self) -> Version {
+        Version::NEWEST
     }
 
     fn wants_storing(&self) -> bool {
@@ -60,7 +64,7 @@ impl Application for Slow {
 fn open(application: Slow) -> (TempDir, Log, StateMachine) {
     let dir = tempfile::tempdir().unwrap();
     let disk = DataDir::lock(dir.path(), NodeId(1)).unwrap().open().unwrap();
-    (dir, Log::open(disk.log()).unwrap(), StateMachine::open(disk, Arc::new(application)).unwrap())
+    (dir, Log::open(disk.clone()).unwrap(), StateMachine::open(disk, Arc::new(application), Version::NEWEST).unwrap())
 }
 
 struct OnRocksDb;

@@ -5,6 +5,8 @@ mod recorded_frames;
 
 use std::path::{Path, PathBuf};
 
-fn fixture(version: u32, name: &str) -> PathBuf {
+use warren_format::Version;
+
+fn fixture(version: Version, name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../tests/fixtures/version-{version}/{name}"))
 }

@@ -1,6 +1,7 @@
 //! A data directory and a backup that hold one of the machine's recorded logs. Each must open to that log's final state.
 
 use std::fs::{self, File};
+use std::io::BufReader;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -15,14 +16,20 @@ use openraft::{EntryPayload, RaftSnapshotBuilder};
 use parking_lot::Mutex;
 use warren_core::effect::Audience;
 use warren_core::storage::{Changes, Space, Storage};
-use warren_core::{MACHINE_VERSION, Machine, NodeId};
+use warren_core::{Machine, NodeId, Version};
+use warren_format::encode;
+use warren_format::peer::{Call, Greeting};
+use warren_format::state::space;
 use warren_net::Secrets;
 use warren_store::{DataDir, Disk, Identity};
 
 use super::fixture;
+use crate::forms::RaftValue;
+use crate::peer::frames::{frame_with, split_into_pieces};
+use crate::rescue::Backup;
 use crate::storage::{Log, SnapshotData, StateMachine};
-use crate::types::{Entry, Member, Stamped, Types, Vote};
-use crate::{Application, Config, GrpcTransport, Peers, Replica, rescue, system_clock};
+use crate::types::{Entry, Member, SnapshotMeta, Stamped, Types, Vote};
+use crate::{Application, Config, GrpcTransport, Peers, Replica, system_clock};
 
 const NODE: NodeId = NodeId(1);
 const ADDRESS: &str = "127.0.0.1:25672";
@@ -32,7 +39,7 @@ const ARCHIVE: &str = "disk.tar.gz";
 type State = Vec<(u64, u128, Bytes)>;
 
 /// The entries with their stamps, and the state after them.
-fn recording(version: u32) -> (Vec<(u64, Bytes)>, State) {
+fn recording(version: Version) -> (Vec<(u64, Bytes)>, State) {
     let file = GzDecoder::new(File::open(fixture(version, "log-7.gz")).unwrap());
     let (log, _results, state): (_, Vec<(u64, u64, Option<u64>)>, _) = rmp_serde::from_read(file).unwrap();
     (log, state)
@@ -57,6 +64,10 @@ impl Application for BareMachine {
     fn apply(&self, at_ms: u64, entry: &[u8]) -> Result<u64, String> {
         self.with(|machine| machine.apply(at_ms, entry, Audience::Nobody)).unwrap();
         Ok(self.with(|machine| machine.digest()))
+    }
+
+    fn version(&self) -> Version {
+        self.with(|machine| machine.version())
     }
 
     fn wants_storing(&self) -> bool {
@@ -88,7 +99,7 @@ fn open(dir: &Path) -> Arc<dyn Disk> {
 async fn start(disk: Arc<dyn Disk>) -> Arc<Replica> {
     let transport = Arc::new(GrpcTransport::new(Secrets::fixed(Vec::new()), None));
     let config = Config {
-        peers: Peers { addresses: [(NODE, ADDRESS.into())].into(), transport },
+        peers: Peers { addresses: [(NODE, ADDRESS.into())].into(), transport, newest: Version::NEWEST },
         checkpoint_bytes: u64::MAX,
         retention_bytes: 0,
         wall_clock: system_clock(),
@@ -106,7 +117,7 @@ async fn state_of(replica: &Replica) -> State {
     pairs.map(|(key, value)| (key.space.0, key.item, value.into())).collect()
 }
 
-fn unpack(version: u32) -> tempfile::TempDir {
+fn unpack(version: Version) -> tempfile::TempDir {
     let dir = tempfile::tempdir().unwrap();
     tar::Archive::new(GzDecoder::new(File::open(fixture(version, ARCHIVE)).unwrap())).unpack(dir.path()).unwrap();
     dir
@@ -114,19 +125,48 @@ fn unpack(version: u32) -> tempfile::TempDir {
 
 #[tokio::test]
 async fn the_first_releases_data_directory_opens_to_its_recorded_state() {
-    let dir = unpack(1);
+    let dir = unpack(Version::V1);
     let replica = start(open(&dir.path().join("data"))).await;
-    assert!(state_of(&replica).await == recording(1).1);
+    assert!(state_of(&replica).await == recording(Version::V1).1);
 }
 
 #[tokio::test]
 async fn the_first_releases_backup_restores_to_its_recorded_state() {
-    let dir = unpack(1);
-    let disk = open(&dir.path().join("restored"));
-    rescue::restore(&*disk, File::open(dir.path().join("backup")).unwrap(), ADDRESS.into()).await.unwrap();
-    drop(disk);
+    let dir = unpack(Version::V1);
+    let backup = Backup::open(BufReader::new(File::open(dir.path().join("backup")).unwrap())).unwrap();
+    backup.restore(open(&dir.path().join("restored")), ADDRESS.into()).await.unwrap();
     let replica = start(open(&dir.path().join("restored"))).await;
-    assert!(state_of(&replica).await == recording(1).1);
+    assert!(state_of(&replica).await == recording(Version::V1).1);
+}
+
+#[tokio::test]
+async fn a_snapshot_that_is_too_new_is_refused_by_its_version_and_changes_nothing() {
+    let dir = unpack(Version::V1);
+    let replica = start(open(&dir.path().join("data"))).await;
+    let next = Version(Version::NEWEST.0 + 1);
+    let unreadable = (Space::HOST.key(0), vec![0xc1]);
+    let chunk = vec![unreadable, (Space(space::ROOT).key(1), encode(&next, Version::V1).unwrap())];
+    let meta = SnapshotMeta { last_log_id: Some(log_id::<Types>(9, 9, 99_999)), ..SnapshotMeta::default() };
+    let call = Call::Snapshot { vote: Vote::new_committed(9, 9).to_form(), meta: meta.to_form() };
+
+    let refusal =
+        replica.answer(call, split_into_pieces(stream::iter([chunk]).boxed(), Version::V1)).await.unwrap_err();
+
+    assert!(refusal.to_string().starts_with(&format!("the snapshot is of version {next}")), "{refusal}");
+    assert!(state_of(&replica).await == recording(Version::V1).1);
+    assert_eq!(replica.version(), Version::V1);
+}
+
+#[tokio::test]
+async fn a_call_that_is_too_new_to_decode_is_refused_by_its_version() {
+    let dir = unpack(Version::V1);
+    let replica = start(open(&dir.path().join("data"))).await;
+    let next = Version(Version::NEWEST.0 + 1);
+    let first = frame_with(Greeting { version: next, newest: next }, &String::from("no envelope")).unwrap();
+
+    let refusal = replica.serve(stream::iter([first]).boxed()).next().await.unwrap().unwrap_err();
+
+    assert!(refusal.to_string().ends_with(&format!("is on version {next}: upgrade Warren")), "{refusal}");
 }
 
 /// Leaves the first half of the entries only in the state, and the second only in the log.
@@ -140,10 +180,10 @@ async fn fill(disk: Arc<dyn Disk>, recorded: Vec<(u64, Bytes)>) {
     let entries: Vec<_> =
         (0..).zip(payloads).map(|(index, payload)| Entry { log_id: log_id::<Types>(1, id, index), payload }).collect();
 
-    let mut log = Log::open(disk.log()).unwrap();
+    let mut log = Log::open(disk.clone()).unwrap();
     log.save_vote(&Vote::new_committed(1, id)).await.unwrap();
     log.blocking_append(entries.clone()).await.unwrap();
-    let mut machine = StateMachine::open(disk, Arc::new(BareMachine::default())).unwrap();
+    let mut machine = StateMachine::open(disk, Arc::new(BareMachine::default()), Version::NEWEST).unwrap();
     let first_half = entries[..entries.len() / 2].iter().map(|entry| Ok((entry.clone(), None)));
     machine.apply(stream::iter(first_half)).await.unwrap();
     machine.get_snapshot_builder().await.build_snapshot().await.unwrap();
@@ -155,12 +195,12 @@ async fn fill(disk: Arc<dyn Disk>, recorded: Vec<(u64, Bytes)>) {
 async fn record() {
     let dir = tempfile::tempdir().unwrap();
     let data = dir.path().join("data");
-    fill(open(&data), recording(MACHINE_VERSION).0).await;
+    fill(open(&data), recording(Version::NEWEST).0).await;
     // RocksDB's text logs name the paths of the machine that made them.
     for database in ["log", "state-0"] {
         fs::remove_file(data.join(database).join("LOG")).unwrap();
     }
-    let file = File::create_new(fixture(MACHINE_VERSION, ARCHIVE)).unwrap();
+    let file = File::create_new(fixture(Version::NEWEST, ARCHIVE)).unwrap();
     let mut archive = tar::Builder::new(GzEncoder::new(file, Compression::best()));
     archive.mode(tar::HeaderMode::Deterministic);
     archive.append_dir_all("data", &data).unwrap();

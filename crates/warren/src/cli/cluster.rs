@@ -1,9 +1,13 @@
 //! `warren cluster`.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use clap::Subcommand;
 use serde_json::json;
-use warren_client::proto::{ClusterStatus, GetStatusRequest, Member, RemoveMemberRequest, TransferLeadershipRequest};
+use warren_client::proto::{
+    ClusterStatus, FinishUpgradeRequest, GetStatusRequest, Member, RemoveMemberRequest, TransferLeadershipRequest,
+};
 
 use super::output::Report;
 use super::remote::Remote;
@@ -11,7 +15,7 @@ use super::{Local, rescue};
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show each member's role, lag and alarms.
+    /// Show each member's role, lag, alarms and build, and whether a rollback is still possible.
     Status,
     /// Take a node out of the cluster. Stop it afterwards: if it is started again, it joins as a new member.
     Remove { node: u64 },
@@ -20,6 +24,8 @@ pub enum Command {
         /// The default is the voter that is furthest ahead.
         node: Option<u64>,
     },
+    /// Switch to the new build's version, now that every node runs it. After this no node can be rolled back.
+    FinishUpgrade,
     /// When a majority is lost for good: make this stopped node a new cluster of one. This may lose messages.
     Recover {
         /// Go ahead. Without this, only say what may be lost.
@@ -54,6 +60,12 @@ impl Command {
                     .call(request, async |node, request| node.cluster().transfer_leadership(request).await)
                     .await?
             }
+            Self::FinishUpgrade => {
+                remote
+                    .client()?
+                    .call(FinishUpgradeRequest {}, async |node, request| node.cluster().finish_upgrade(request).await)
+                    .await?
+            }
             Self::Recover { accept_loss, local } => {
                 return rescue::recover(&local.settings()?, accept_loss).await.map(|()| Report::Nothing);
             }
@@ -61,7 +73,26 @@ impl Command {
     }
 }
 
-fn report(ClusterStatus { name, node, ready, term, members }: ClusterStatus) -> Report {
+/// Such as `build 0.1.0 on nodes 2 and 3, build 0.2.0 on node 1`.
+fn builds(members: &[Member]) -> String {
+    let mut by_build = BTreeMap::<&str, Vec<String>>::new();
+    for member in members {
+        let build = if member.build.is_empty() { "unknown" } else { &member.build };
+        by_build.entry(build).or_default().push(member.node.to_string());
+    }
+    let describe = |(build, nodes): (&str, Vec<String>)| match &nodes[..] {
+        [node] => format!("build {build} on node {node}"),
+        all if all.len() == members.len() => format!("build {build} on all nodes"),
+        several => format!("build {build} on nodes {}", several.join(" and ")),
+    };
+    by_build.into_iter().map(describe).collect::<Vec<_>>().join(", ")
+}
+
+/// Scripts read the table's six columns and the end of the headline, so those stay as they are.
+fn report(status: ClusterStatus) -> Report {
+    let ClusterStatus { name, node, ready, term, members, version, rollback_possible } = status;
+    // The first release sends none.
+    let version = version.max(1);
     let newest = members.iter().map(|member| member.applied).max().unwrap_or(0);
     let row = |member: &Member| {
         let alarms = [(member.memory_alarm, "memory"), (member.disk_alarm, "disk")];
@@ -74,12 +105,28 @@ fn report(ClusterStatus { name, node, ready, term, members }: ClusterStatus) -> 
             "address": member.address,
         })
     };
+    let with_build = |member: &Member| {
+        let mut row = row(member);
+        row["build"] = json!(Some(&member.build).filter(|build| !build.is_empty()));
+        row["newest_version"] = json!(Some(member.newest_version).filter(|version| *version > 0));
+        row
+    };
+    let rollback = if rollback_possible { "rollback possible" } else { "no rollback" };
+    let readiness = if ready { "ready" } else { "not ready" };
     Report::Headed {
         headline: format!(
-            "Cluster {name}, term {term}, as seen by node {node} ({})",
-            if ready { "ready" } else { "not ready" }
+            "Cluster {name}, term {term}, version {version} ({rollback}), {}, as seen by node {node} ({readiness})",
+            builds(&members)
         ),
-        whole: json!({ "name": name, "term": term, "node": node, "ready": ready, "members": members.iter().map(row).collect::<Vec<_>>() }),
-        rows: "members",
+        whole: json!({
+            "name": name,
+            "term": term,
+            "node": node,
+            "ready": ready,
+            "version": version,
+            "rollback_possible": rollback_possible,
+            "members": members.iter().map(with_build).collect::<Vec<_>>(),
+        }),
+        rows: members.iter().map(row).collect(),
     }
 }

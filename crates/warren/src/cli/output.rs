@@ -12,11 +12,11 @@ pub enum Report {
     Nothing,
     One(Value),
     Rows(Vec<Value>),
-    /// JSON shows the whole. People get a line, and the rows under its key.
+    /// JSON shows the whole. People get a line, and a table of the rows.
     Headed {
         headline: String,
         whole: Value,
-        rows: &'static str,
+        rows: Vec<Value>,
     },
 }
 
@@ -53,8 +53,8 @@ impl Report {
             (Self::Rows(rows), true) => format!("{}\n", Value::Array(rows)),
             (Self::One(row), false) => table(&[row]),
             (Self::Rows(rows), false) => table(&rows),
-            (Self::Headed { headline, whole, rows }, false) => {
-                format!("{}\n{}", printable(&headline), table(whole[rows].as_array().map_or(&[], Vec::as_slice)))
+            (Self::Headed { headline, rows, .. }, false) => {
+                format!("{}\n{}", printable(&headline), table(&rows))
             }
         };
         let mut out = TabWriter::new(stdout().lock());

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use warren_client::proto::BackupRequest;
 use warren_client::{Client, Error};
-use warren_raft::rescue::Survivor;
+use warren_raft::rescue::{Backup, Survivor};
 use warren_store::DataDir;
 
 use super::output::progress;
@@ -40,8 +40,9 @@ fn own_address(settings: &Settings) -> String {
 pub async fn restore(settings: &Settings, path: &Path) -> Result<()> {
     let cannot_restore = || format!("cannot restore {}", path.display());
     let file = progress("{bytes} restored").wrap_read(BufReader::new(File::open(path).with_context(cannot_restore)?));
+    let backup = Backup::open(file).with_context(cannot_restore)?;
     let disk = DataDir::lock(&settings.node.data_dir, settings.node_id())?.open()?;
-    warren_raft::rescue::restore(&*disk, file, own_address(settings)).await.with_context(cannot_restore)?;
+    backup.restore(disk, own_address(settings)).await.with_context(cannot_restore)?;
     println!("Restored. Start this node, and any others with empty data directories: they will join it.");
     Ok(())
 }
@@ -50,7 +51,7 @@ pub async fn recover(settings: &Settings, accept_loss: bool) -> Result<()> {
     let (node, path) = (settings.node_id(), &settings.node.data_dir);
     ensure!(path.is_dir(), "there is no data directory {}", path.display());
     let disk = DataDir::lock(path, node)?.open()?;
-    let survivor = Survivor::open(&*disk).await?;
+    let survivor = Survivor::open(disk).await?;
     let others: Vec<_> = survivor.other_nodes.iter().map(ToString::to_string).collect();
     let others = if others.is_empty() { "none".into() } else { others.join(", ") };
     println!(

@@ -1,10 +1,13 @@
-//! What goes into the log. See [`crate::codec`] before changing any of it.
+//! What goes into the log.
+
+mod forms;
+mod needs;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use warren_format::{Convert, TooNew, Version};
 
 use crate::access::{Permissions, User, VhostLimit, VhostSpec};
 use crate::definitions::{Definitions, OnConflict};
@@ -12,10 +15,10 @@ use crate::exchange::ExchangeSpec;
 use crate::message::{Content, Table};
 use crate::policy::Policy;
 use crate::queue::{Bookmark, QueueSpec};
-use crate::{ConnectionId, Epoch, MessageId, Name, NodeId, Serial, codec};
+use crate::{ConnectionId, Epoch, MessageId, Name, NodeId, Serial};
 
 /// The start of every log entry.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum Entry {
     /// Makes the default virtual host and the first administrator, unless that has been done.
     Found {
@@ -26,8 +29,8 @@ pub enum Entry {
     NodeDown(Epoch),
     /// Lets time pass, and sweeps go on.
     Tick,
-    /// Switches on the behaviour of a machine version that every member knows.
-    Upgrade(u32),
+    /// Switches the cluster to a version that every member knows.
+    Upgrade(Version),
     /// Followed by any number of [`Submission`]s. Applied only if it is the next of a live epoch.
     Batch {
         epoch: Epoch,
@@ -36,15 +39,17 @@ pub enum Entry {
 }
 
 impl Entry {
+    /// In the oldest version that holds it, so that a build which is too old still reads an `Upgrade`, and can say so.
     pub fn encode(&self) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        codec::append(&mut bytes, self);
+        let (form, mut bytes) = (self.to_form(), Vec::new());
+        warren_format::append(&mut bytes, &form, warren_format::Form::needs(&form))
+            .expect("it fits the version that it needs");
         bytes
     }
 }
 
 /// Opens a new epoch for a node, and ends its earlier one.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct NodeUp {
     pub node: NodeId,
     /// Made anew by each process.
@@ -56,13 +61,30 @@ pub struct NodeUp {
 }
 
 /// Some commands of one connection, in order.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Submission {
     pub connection: Serial,
     pub commands: Vec<Command>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+impl Submission {
+    /// Adds commands to a batch, in the cluster's version.
+    pub fn append(
+        batch: &mut Vec<u8>,
+        connection: Serial,
+        commands: &[Command],
+        version: Version,
+    ) -> Result<(), TooNew> {
+        let commands = commands.iter().map(Command::to_form).collect();
+        warren_format::append(
+            batch,
+            &warren_format::command::Submission { connection: connection.0, commands },
+            version,
+        )
+    }
+}
+
+#[derive(Clone, Debug)]
 pub enum Command {
     Open {
         vhost: Name,
@@ -82,7 +104,7 @@ pub enum Command {
 }
 
 /// What there is to show of a client. The machine acts on none of it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ClientInfo {
     pub ends: Ends,
     pub protocol: Protocol,
@@ -90,20 +112,20 @@ pub struct ClientInfo {
     pub properties: Bytes,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ends {
     pub peer: SocketAddr,
     pub local: SocketAddr,
     pub tls: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Protocol {
     Amqp { mechanism: Name, heartbeat_s: u16, frame_max: u32, channel_max: u16 },
     Grpc,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ChannelMode {
     #[default]
     Plain,
@@ -112,7 +134,7 @@ pub enum ChannelMode {
 }
 
 /// The first four are answered only if they fail, a publish by its outcome, and the rest by one reply each.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum Request {
     Settle(Settle),
     /// The auto-ack deliveries up to this tag have been written to the client.
@@ -174,7 +196,7 @@ pub enum Request {
     Close,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Publish {
     pub content: Content,
     pub mandatory: bool,
@@ -184,7 +206,7 @@ pub struct Publish {
     pub delay_ms: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct QueueChange {
     pub queue: Name,
     pub durable: Option<bool>,
@@ -192,7 +214,7 @@ pub struct QueueChange {
     pub arguments: Table,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Redrive {
     pub queue: Name,
     /// The default is the queue in which each message last died.
@@ -202,7 +224,7 @@ pub struct Redrive {
     pub resume: Option<Bookmark>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Consume {
     pub consumer: Serial,
     pub queue: Name,
@@ -215,7 +237,7 @@ pub struct Consume {
     pub kind: ConsumerKind,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ConsumerKind {
     /// Only its own channel settles its deliveries.
     #[default]
@@ -227,7 +249,7 @@ pub enum ConsumerKind {
 }
 
 /// Names some deliveries that were made from one queue on one channel, of any node.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Receipts {
     pub queue: Name,
     pub epoch: Epoch,
@@ -237,7 +259,7 @@ pub struct Receipts {
     pub action: ReceiptAction,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReceiptAction {
     Settle(Verdict),
     /// Requeues, after this delay in place of the queue's own.
@@ -250,7 +272,7 @@ pub enum ReceiptAction {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Settle {
     pub verdict: Verdict,
     pub scope: Scope,
@@ -260,14 +282,14 @@ pub struct Settle {
     pub message: Option<MessageId>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Ack,
     Nack { requeue: bool },
     Reject { requeue: bool },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     /// Each tag from this one, all of which must be unacked.
     From(u64),
@@ -278,19 +300,19 @@ pub enum Scope {
 }
 
 /// The delivery tags that an open transaction has settled.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Spared {
     pub up_to: u64,
     pub tags: BTreeSet<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
     Queue(Name),
     Exchange(Name),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct BindingSpec {
     pub source: Name,
     pub target: Target,
@@ -298,7 +320,7 @@ pub struct BindingSpec {
     pub arguments: Table,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum Administration {
     PutVhost(VhostSpec),
     /// Like that, but keeps the limits that the virtual host has.

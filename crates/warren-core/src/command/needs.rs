@@ -1,0 +1,44 @@
+//! The version that a command needs. A node holds it back until the cluster has switched to that.
+//!
+//! A command's form knows of new variants and fields. Arguments are in tables, which the form does not look into.
+
+use warren_format::{Convert, Form, Version};
+
+use super::{Administration, Request};
+use crate::message::Table;
+use crate::policy::Policy;
+use crate::queue::Arguments;
+
+fn of_queue(arguments: &Table) -> Version {
+    Arguments::of(Version::NEWEST).needs(arguments, "x-")
+}
+
+fn of_policy(policy: &Policy) -> Version {
+    Arguments::of(Version::NEWEST).needs(&policy.definition, "")
+}
+
+impl Request {
+    pub fn needs(&self) -> Version {
+        let by_arguments = match self {
+            Self::DeclareQueue(spec) => of_queue(&spec.arguments),
+            Self::ChangeQueue(change) => of_queue(&change.arguments),
+            _ => Version::V1,
+        };
+        self.to_form().needs().max(by_arguments)
+    }
+}
+
+impl Administration {
+    pub fn needs(&self) -> Version {
+        let by_arguments = match self {
+            Self::PutPolicy { policy, .. } => of_policy(policy),
+            Self::Import(definitions, _) => {
+                let queues = definitions.queues.iter().map(|(_, spec)| of_queue(&spec.arguments));
+                let policies = definitions.policies.iter().map(|(_, _, policy)| of_policy(policy));
+                queues.chain(policies).max().unwrap_or_default()
+            }
+            _ => Version::V1,
+        };
+        self.to_form().needs().max(by_arguments)
+    }
+}

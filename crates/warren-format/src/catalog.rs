@@ -1,0 +1,106 @@
+//! Virtual hosts, users, policies and topology, as commands declare them and as the state keeps them.
+
+use bytes::Bytes;
+
+use crate::Name;
+use crate::message::Table;
+
+forms! {
+    struct VhostSpec {
+        "1" name: Name,
+        "2" description: String,
+        "3" tags: Vec<Name>,
+        "4" default_queue_type: Option<Name>,
+        "5" max_connections: Option<u64>,
+        "6" max_queues: Option<u64>,
+    }
+
+    enum VhostLimit {
+        "max-connections" MaxConnections,
+        "max-queues" MaxQueues,
+    }
+
+    struct User {
+        "1" name: Name,
+        "2" password: Option<PasswordHash>,
+        "3" tags: Vec<Name>,
+    }
+
+    enum PasswordHash {
+        "Sha256" Sha256(salt_and_digest: Bytes),
+        "Sha512" Sha512(salt_and_digest: Bytes),
+        "Argon2" Argon2(phc: String),
+    }
+
+    struct Permissions {
+        "1" configure: String,
+        "2" write: String,
+        "3" read: String,
+    }
+
+    struct Policy {
+        "1" pattern: String,
+        "2" applies_to: AppliesTo,
+        "3" priority: i64,
+        "4" definition: Table,
+    }
+
+    enum AppliesTo {
+        "All" All,
+        "Exchanges" Exchanges,
+        "Queues" Queues,
+        "ClassicQueues" ClassicQueues,
+        "QuorumQueues" QuorumQueues,
+    }
+
+    struct QueueSpec {
+        "1" name: Name,
+        "2" durable: bool,
+        "3" exclusive: bool,
+        "4" auto_delete: bool,
+        "5" arguments: Table,
+    }
+
+    struct ExchangeSpec {
+        "1" name: Name,
+        "2" kind: ExchangeKind,
+        "3" durable: bool,
+        "4" auto_delete: bool,
+        "5" internal: bool,
+        "6" arguments: Table,
+    }
+
+    enum ExchangeKind {
+        "Direct" Direct,
+        "Fanout" Fanout,
+        "Topic" Topic,
+        "Headers" Headers,
+        "ConsistentHash" ConsistentHash,
+        "Delayed" Delayed,
+    }
+
+    struct BindingSpec {
+        "1" source: Name,
+        "2" target: Target,
+        "3" key: Name,
+        "4" arguments: Table,
+    }
+
+    enum Target {
+        "Queue" Queue(name: Name),
+        "Exchange" Exchange(name: Name),
+    }
+
+    struct Definitions {
+        "1" vhosts: Vec<VhostSpec>,
+        "2" limits: Vec<(Name, VhostLimit, Option<u64>)>,
+        "3" users: Vec<User>,
+        "4" permissions: Vec<(Name, Name, Permissions)>,
+        "5" policies: Vec<(Name, Name, Policy)>,
+        "6" queues: Vec<(Name, QueueSpec)>,
+        "7" exchanges: Vec<(Name, ExchangeSpec)>,
+        "8" bindings: Vec<(Name, BindingSpec)>,
+        "9" parameters: Vec<(Name, String)>,
+        "10" cluster_name: Option<Name>,
+    }
+}
