@@ -20,14 +20,17 @@
  */
 
 /**
- * A node that is not running has only its name, role, address and lag.
+ * A node that is not running has no figures of its process. Its build is the last that it was seen with, if any.
  * @typedef {object} ClusterNode
  * @property {string} name
  * @property {boolean} running
  * @property {string} role
  * @property {number | null} lag
  * @property {string} address
- * @property {string} [warren_version]
+ * @property {string | null} [warren_version]
+ * @property {number | null} [newest_version]
+ * @property {number} [cluster_version] Like the next, the same for every node. A node of release 0.1 sends neither.
+ * @property {boolean} [rollback_possible]
  * @property {number} [uptime]
  * @property {number} [mem_used]
  * @property {number} [mem_limit]

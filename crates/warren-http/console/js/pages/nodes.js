@@ -1,7 +1,10 @@
-// The overview's account of the nodes: a table, a one-line verdict, and any alarms.
+// The overview's account of the nodes: a table, a one-line verdict, any alarms, and an unfinished upgrade.
 
 import { get } from "../api.js";
+import { finishUpgrade } from "../dialogs/upgrade.js";
 import { bytes, duration } from "../format.js";
+import { hasTag } from "../session.js";
+import { button } from "../ui/button.js";
 import { h, patch } from "../ui/dom.js";
 import { badge, card, notice } from "../ui/layout.js";
 import { countCell, table } from "../ui/table.js";
@@ -18,13 +21,14 @@ const COLUMNS = [
   { title: "Free disk", kind: "number", cell: (node) => bytes(node.disk_free) },
   { title: "Uptime", kind: "number", minor: true, cell: (node) => duration(node.uptime) },
   { title: "Address", minor: true, cell: (node) => h("code", { class: "muted" }, node.address) },
-  { title: "Version", minor: true, cell: (node) => h("span", { class: "muted" }, node.warren_version) },
 ];
 
 /** @param {import("../view.js").View} view */
 export function nodesPanel(view) {
   const health = h("span", { class: "health" });
   const alarms = h("div");
+  const upgrade = h("div");
+  const version = h("span", { class: "muted" });
   const body = h("div");
 
   /** @param {ClusterNode[]} nodes */
@@ -32,7 +36,9 @@ export function nodesPanel(view) {
     const alarmed = nodes.filter((node) => node.mem_alarm || node.disk_free_alarm).map(({ name }) => name);
     patch(health, verdict(nodes, alarmed.length > 0));
     patch(alarms, alarmed.length > 0 && notice("bad", "Publishing is held back", `Memory or disk is short on ${alarmed.join(", ")}.`));
-    patch(body, table({ columns: COLUMNS, rows: nodes, key: ({ name }) => name, empty: "No nodes are known." }));
+    patch(upgrade, nodes.some((node) => node.rollback_possible) && upgradeNotice(nodes));
+    patch(version, clusterVersion(nodes));
+    patch(body, table({ columns: [...COLUMNS, buildColumn(nodes)], rows: nodes, key: ({ name }) => name, empty: "No nodes are known." }));
   }
 
   async function load() {
@@ -45,7 +51,38 @@ export function nodesPanel(view) {
   }
 
   view.watch(load, show, { everyMs: 1000 });
-  return { health, alarms, card: card("Nodes", body) };
+  return { health, alarms, upgrade, card: card("Nodes", body, version) };
+}
+
+/**
+ * @param {ClusterNode[]} nodes
+ * @returns {import("../ui/table.js").Column<ClusterNode>}
+ */
+function buildColumn(nodes) {
+  const alike = new Set(nodes.map((node) => node.warren_version)).size === 1;
+  return { title: "Build", minor: alike, cell: (node) => h("span", { class: alike && "muted" }, node.warren_version ?? "unknown") };
+}
+
+/** @param {ClusterNode[]} nodes */
+function clusterVersion([node]) {
+  if (!node?.cluster_version) return null;
+  return `Cluster version ${node.cluster_version} · ${node.rollback_possible ? "rollback possible" : "no rollback"}`;
+}
+
+/** @param {ClusterNode[]} nodes */
+function upgradeNotice(nodes) {
+  const newest = Math.max(...nodes.map((node) => node.newest_version ?? 0));
+  const outdated = nodes.filter((node) => (node.newest_version ?? newest) < newest).map(({ name }) => name);
+  const away = nodes.filter(({ running }) => !running).map(({ name }) => name);
+  const sentences = [
+    outdated.length > 0 && `Still to upgrade: ${outdated.join(", ")}.`,
+    away.length > 0 && `To start or remove: ${away.join(", ")}.`,
+    outdated.length + away.length === 0 && "Every node runs the new build, so the upgrade will finish by itself.",
+    `Until the cluster switches to version ${newest}, any node can go back to the old build.`,
+  ];
+  const element = notice("info", "A rollback is still possible", sentences.filter(Boolean).join(" "));
+  if (hasTag("administrator")) element.append(button("Finish upgrade", finishUpgrade));
+  return element;
 }
 
 /**

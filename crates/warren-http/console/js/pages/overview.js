@@ -25,7 +25,7 @@ export function overviewPage(view) {
     const { overview } = view.cluster;
     const depth = overview?.queue_totals;
     const objects = overview?.object_totals;
-    patch(about, overview && `Version ${overview.warren_version}, seen from ${overview.node}`);
+    patch(about, overview && `Build ${overview.warren_version}, seen from ${overview.node}`);
     patch(
       totals,
       tiles([
@@ -41,7 +41,7 @@ export function overviewPage(view) {
   }, view.signal);
 
   const header = pageHeader({ title: "Overview", below: about, actions: nodes?.health });
-  return h("div", { class: "stack" }, header, nodes?.alarms, totals, charts.node, nodes?.card, longestQueues(view));
+  return h("div", { class: "stack" }, header, nodes?.alarms, nodes?.upgrade, totals, charts.node, nodes?.card, longestQueues(view));
 }
 
 /** @param {import("../view.js").View} view */
