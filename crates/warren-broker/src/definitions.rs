@@ -11,25 +11,36 @@ use crate::{Broker, PATIENCE};
 impl Broker {
     /// Returns only if they cannot be imported.
     pub(crate) async fn import_definitions(&self) -> Stop {
+        let Some((origin, definitions)) = &self.config.definitions else { return std::future::pending().await };
+        // A queue that was changed in place must not keep a node from starting.
+        let import = || Administration::Import(definitions.clone(), OnConflict::Keep);
+        let needed_version = import().needs();
         let mut tenures = self.host.tenure.subscribe();
-        while let Some((origin, definitions)) = self.config.definitions.as_ref().filter(|_| !*self.prepared.borrow()) {
+        loop {
             let tenure = tenures.borrow_and_update().clone();
-            if let Some(tenure) = tenure {
-                // A queue that was changed in place must not keep a node from starting.
-                match self.administer_in(&tenure, Administration::Import(definitions.clone(), OnConflict::Keep)).await {
-                    Ok(Change::Imported { kept }) => {
-                        kept.iter().for_each(|conflict| tracing::warn!(conflict, "kept what differs from {origin}"));
-                        self.prepared.send_replace(true);
-                    }
-                    Err(error) if error.kind != ErrorKind::Unavailable => {
-                        return Stop::Failed(format!("{origin}: {error}"));
-                    }
-                    _ => {}
+            let Some(tenure) = tenure else {
+                tenures.changed().await.ok();
+                continue;
+            };
+            // The other nodes are upgraded only once this one is ready, so it cannot wait for them.
+            if let Err(refusal) = self.switch_to(needed_version).await {
+                if !self.prepared.send_replace(true) {
+                    tracing::warn!("serving without {origin} for now: {refusal}");
                 }
+                tokio::time::sleep(PATIENCE).await;
+                continue;
             }
-            // A switch to the version that they need may also fail while the tenure lasts.
-            tokio::time::timeout(PATIENCE, tenures.changed()).await.ok();
+            match tenure.administer(import(), self.version()).await {
+                Ok(Change::Imported { kept }) => {
+                    kept.iter().for_each(|conflict| tracing::warn!(conflict, "kept what differs from {origin}"));
+                    self.prepared.send_replace(true);
+                    return std::future::pending().await;
+                }
+                Err(error) if error.kind != ErrorKind::Unavailable => {
+                    return Stop::Failed(format!("{origin}: {error}"));
+                }
+                _ => drop(tenures.changed().await),
+            }
         }
-        std::future::pending().await
     }
 }

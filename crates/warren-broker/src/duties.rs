@@ -67,6 +67,8 @@ impl Broker {
                 let contact = contacts.entry(lease.epoch).or_insert(Contact { first_seen: now, last_claimed: now });
                 if let Some(cause) =
                     self.why_lost(node, lease, contact, not_leading_at.elapsed() > GRACE).filter(|_| leading)
+                    // The end of a consumer may delete a queue that the switch is about to save.
+                    && (self.host.tenure.borrow().is_some() || !self.restart_needs_switch())
                     && timeout(GRACE, self.end_epoch(lease.epoch)).await == Ok(true)
                 {
                     tracing::warn!(%node, epoch = %lease.epoch, "requeued a node's deliveries: {cause}");

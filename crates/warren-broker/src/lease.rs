@@ -58,7 +58,8 @@ impl Broker {
             self.propose_in_time(found).await?;
         }
         let warm = own.is_some_and(|lease| lease.nonce == self.host.nonce) || self.any_voter_is_warm().await?;
-        let all_cold_since = (!warm && self.make_restart_safe().await).then_some(last_epoch);
+        let restarts = !warm && self.may_declare_restart().await?;
+        let all_cold_since = restarts.then_some(last_epoch);
         let up = NodeUp {
             node: self.node(),
             nonce: self.host.nonce,
@@ -72,17 +73,30 @@ impl Broker {
         timeout(LEASE, self.replica.propose(entry.encode())).await.ok()?.ok()
     }
 
-    /// A restart in an older version may drop messages that this build keeps. Then the cluster switches first. If it
-    /// cannot, this returns false, and the node comes back as in a rolling restart, which drops nothing.
-    async fn make_restart_safe(&self) -> bool {
-        let at_stake = self.read(|machine| machine.restart_would_lose_more_than_in(self.host.newest));
-        let safe = !at_stake || self.switch_while_starting().await;
-        if !safe {
-            tracing::warn!(
-                "keeping all that is transient: quorum queues would lose messages before the upgrade is finished"
-            );
+    /// Whether a restart of the whole broker would drop messages that this build keeps once the cluster has switched.
+    pub(crate) fn restart_needs_switch(&self) -> bool {
+        self.version() < self.host.newest
+            && self.read(|machine| machine.restart_would_lose_more_than_in(self.host.newest))
+    }
+
+    /// If a restart needs the switch, the cluster switches first, and `None` says to look at the voters again. If it
+    /// cannot, the node comes back as in a rolling restart, which drops nothing. But that counts the time spent down
+    /// against `x-expires`, which could cost persistent messages, and those come first.
+    async fn may_declare_restart(&self) -> Option<bool> {
+        if !self.restart_needs_switch() {
+            return Some(true);
         }
-        safe
+        if self.switch_while_starting().await {
+            return None;
+        }
+        let must_restart = self.read(|machine| machine.has_expiring_queues());
+        match must_restart {
+            true => tracing::warn!("dropping the transient messages of quorum queues: the upgrade is not finished"),
+            false => {
+                tracing::warn!("keeping all that is transient, for quorum queues' sake: the upgrade is not finished")
+            }
+        }
+        Some(must_restart)
     }
 
     /// A process is warm once it has opened an epoch. If none is, the whole broker has restarted.

@@ -179,10 +179,7 @@ impl Broker {
 
     /// Changes virtual hosts, users, permissions or policies. The caller checks who may.
     pub async fn administer(&self, administration: Administration) -> Result<Change, Error> {
-        self.administer_in(&self.tenure()?, administration).await
-    }
-
-    async fn administer_in(&self, tenure: &Arc<Tenure>, administration: Administration) -> Result<Change, Error> {
+        let tenure = self.tenure()?;
         if self.version() < self.host.newest {
             self.switch_to(administration.needs()).await?;
         }

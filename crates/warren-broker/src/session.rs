@@ -57,11 +57,12 @@ impl Broker {
     pub fn open(self: &Arc<Self>, login: &Login, vhost: Name) -> Result<(Session, Events), Error> {
         let tenure = self.tenure()?;
         let mailbox = tenure.open_mailbox();
-        let session = Session {
+        let open = Command::Open { vhost: vhost.clone(), user: login.user().clone() };
+        let mut session = Session {
             broker: self.clone(),
             serial: mailbox.serial(),
             tenure,
-            gathered: vec![Command::Open { vhost: vhost.clone(), user: login.user().clone() }],
+            gathered: Vec::new(),
             haste: Haste::Urgent,
             awaited_version: None,
             permit: Permit::new(login.user().clone(), vhost),
@@ -72,6 +73,7 @@ impl Broker {
             written_cost: 0,
             presence: None,
         };
+        session.gather(open);
         Ok((session, Events(mailbox)))
     }
 }
@@ -109,7 +111,13 @@ impl Session {
         self.tenure.next_serial()
     }
 
+    /// For the commands about the connection itself, so one that the cluster cannot take ends it.
     fn gather(&mut self, command: Command) {
+        if self.broker.version() < self.broker.host.newest
+            && let Err(error) = self.require_version(command.needs())
+        {
+            return self.tenure.close(self.serial, error);
+        }
         self.gathered.push(command);
         self.haste = Haste::Urgent;
     }

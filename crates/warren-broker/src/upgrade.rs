@@ -28,7 +28,9 @@ impl Broker {
 
     /// Whether the cluster is still on the version of an older build than this node's.
     pub fn can_roll_back(&self) -> bool {
-        self.replica.version() < self.host.newest
+        // A node that was away hears of the switch from the others before it has applied it.
+        let members = self.members().into_iter().filter_map(|member| member.sighting.status);
+        members.map(|(_, status)| status.version).fold(self.replica.version(), Version::max) < self.host.newest
     }
 
     /// Switches to the newest version that this node knows. The error names the members that do not know it.

@@ -59,7 +59,8 @@ impl Machine {
     /// The whole broker has restarted: every epoch ends, and whatever is transient is dropped.
     fn restart(&mut self) {
         self.root.restarted_after = self.root.contents.last_id();
-        for queue in self.queues.ids_where(|queue| !queue.spec.durable) {
+        let behaviour = Behaviour::of(self.root.version);
+        for queue in self.queues.ids_where(|queue| !behaviour.is_durable(&queue.spec)) {
             self.delete_queue(queue);
         }
         for exchange in self.exchanges.ids_where(|exchange| !exchange.spec.durable) {
@@ -75,7 +76,7 @@ impl Machine {
             let queue = &mut self.queues[id];
             // Nobody could use the queue while the broker was down, so that time does not count against it.
             queue.used_at_ms = self.root.now_ms;
-            if !Behaviour::of(self.root.version).keeps_transient_messages(&queue.spec) {
+            if !behaviour.keeps_transient_messages(&queue.spec) {
                 let (ready, delayed) = (queue.backlog.take_transient(), queue.delayed.take(|persistent| !persistent));
                 self.throw_away(ready, delayed);
             }

@@ -23,6 +23,11 @@ impl Behaviour {
         self.0 >= Version::V2 && queue.is_quorum()
     }
 
+    /// Whether the queue itself outlasts a restart. In RabbitMQ a quorum queue cannot be anything but durable.
+    pub fn is_durable(self, queue: &QueueSpec) -> bool {
+        queue.durable || !queue.exclusive && self.keeps_transient_messages(queue)
+    }
+
     /// Whether the digest covers topology, policies and users, beside what happens to messages.
     pub fn digest_covers_catalog(self) -> bool {
         self.0 >= Version::V2
@@ -54,9 +59,18 @@ impl Machine {
 
     /// Whether a restart of the whole broker would now drop messages that it keeps in `version`.
     pub fn restart_would_lose_more_than_in(&self, version: Version) -> bool {
-        let keeps = |version, queue: &QueueSpec| Behaviour::of(version).keeps_transient_messages(queue);
-        let mut at_stake = self.queues.iter().filter(|(_, queue)| queue.spec.durable && queue.holds_transient());
-        at_stake.any(|(_, queue)| keeps(version, &queue.spec) && !keeps(self.root.version, &queue.spec))
+        let (now, then) = (Behaviour::of(self.root.version), Behaviour::of(version));
+        self.queues.iter().filter(|(_, queue)| then.is_durable(&queue.spec)).any(|(_, queue)| {
+            let loses_queue = !now.is_durable(&queue.spec);
+            let loses_transient =
+                then.keeps_transient_messages(&queue.spec) && !now.keeps_transient_messages(&queue.spec);
+            loses_queue && queue.waiting() + queue.unacked > 0 || loses_transient && queue.holds_transient()
+        })
+    }
+
+    /// Whether time counts against a durable queue's `x-expires`. Only a restart gives it back the time spent down.
+    pub fn has_expiring_queues(&self) -> bool {
+        self.queues.iter().any(|(_, queue)| queue.spec.durable && queue.unused_at_ms().is_some())
     }
 
     /// Goes through the catalog after a switch, as far as the budget allows. Each record is stored again in the new

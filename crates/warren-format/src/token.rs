@@ -1,9 +1,9 @@
 //! What clients are given to hand back. Any node of any later release may get it, and so may one that has been
-//! rolled back, so it is written in the oldest version that holds it.
+//! rolled back, so it is always written in version 1.
 //!
 //! A page token is a `u128`, and a redrive's is a [`Bookmark`](crate::command::Bookmark).
 
-use crate::{Form, Name};
+use crate::{Form, Name, Version};
 
 forms! {
     /// What an `ack_id` names.
@@ -17,5 +17,5 @@ forms! {
 }
 
 pub fn encode(token: &impl Form) -> Vec<u8> {
-    crate::encode(token, token.needs()).expect("a value fits the version that it needs")
+    crate::encode(token, Version::V1).expect("a token has nothing of a later version")
 }

@@ -9,7 +9,7 @@ import pytest
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 # A new format adds its own here. None is ever taken out.
-FORMATS = [1]
+FORMATS = [1, 2]
 
 
 def drain(channel, queue):

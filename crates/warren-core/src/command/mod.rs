@@ -39,11 +39,10 @@ pub enum Entry {
 }
 
 impl Entry {
-    /// In the oldest version that holds it, so that a build which is too old still reads an `Upgrade`, and can say so.
+    /// Always in version 1, so that a build which is too old still reads an `Upgrade`, and can say so.
     pub fn encode(&self) -> Vec<u8> {
-        let (form, mut bytes) = (self.to_form(), Vec::new());
-        warren_format::append(&mut bytes, &form, warren_format::Form::needs(&form))
-            .expect("it fits the version that it needs");
+        let mut bytes = Vec::new();
+        warren_format::append(&mut bytes, &self.to_form(), Version::V1).expect("what is new goes in a command");
         bytes
     }
 }

@@ -4,7 +4,7 @@
 
 use warren_format::{Convert, Form, Version};
 
-use super::{Administration, Request};
+use super::{Administration, Command, Request};
 use crate::message::Table;
 use crate::policy::Policy;
 use crate::queue::Arguments;
@@ -15,6 +15,16 @@ fn of_queue(arguments: &Table) -> Version {
 
 fn of_policy(policy: &Policy) -> Version {
     Arguments::of(Version::NEWEST).needs(&policy.definition, "")
+}
+
+impl Command {
+    pub fn needs(&self) -> Version {
+        match self {
+            Self::On(_, request) => request.needs(),
+            Self::Administer(administration) => administration.needs(),
+            _ => self.to_form().needs(),
+        }
+    }
 }
 
 impl Request {

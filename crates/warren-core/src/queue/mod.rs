@@ -155,7 +155,7 @@ impl Queue {
     }
 
     /// When the queue will have been unused for its `x-expires`.
-    fn unused_at_ms(&self) -> Option<u64> {
+    pub fn unused_at_ms(&self) -> Option<u64> {
         self.settings.expires_ms.filter(|_| self.consumers.is_empty()).map(|idle| self.used_at_ms.saturating_add(idle))
     }
 }

@@ -176,11 +176,12 @@ impl Machine {
         queue.used_at_ms = self.root.now_ms;
         queue.must_choose_active = queue.settings.single_active;
         // The consumer did not choose to leave, and the loss of a node must not cost a confirmed message.
-        let holds_any = match Behaviour::of(self.root.version).keeps_transient_messages(&queue.spec) {
+        let behaviour = Behaviour::of(self.root.version);
+        let holds_any = match behaviour.keeps_transient_messages(&queue.spec) {
             true => queue.waiting() + queue.unacked > 0,
             false => queue.backlog.persistent_len() + queue.unacked > 0 || queue.delayed.has(true),
         };
-        let spared = node_was_lost && queue.spec.durable && holds_any;
+        let spared = node_was_lost && behaviour.is_durable(&queue.spec) && holds_any;
         if queue.consumers.is_empty() && queue.spec.auto_delete && consumer.kind != ConsumerKind::Pull && !spared {
             return self.delete_queue(consumer.queue);
         }

@@ -151,6 +151,21 @@ fn messages_from_before_the_switch_are_kept_at_once_and_only_after_it() {
 }
 
 #[test]
+fn a_quorum_queue_that_is_not_declared_durable_outlasts_a_restart_too() {
+    for (version, left) in [(Version::V1, None), (Version::V2, Some((1, 0)))] {
+        let mut bench = Bench::of_version(version);
+        let client = bench.connect(1);
+        let spec = QueueSpec { name: "q".into(), arguments: quorum(), ..QueueSpec::default() };
+        bench.call(client, Request::DeclareQueue(Box::new(spec))).unwrap();
+        assert!(!bench.machine.restart_would_lose_more_than_in(Version::V2));
+        bench.fill(client, "q", "a");
+        assert_eq!(bench.machine.restart_would_lose_more_than_in(Version::V2), version == Version::V1);
+        bench.node_up(1, true);
+        assert_eq!(bench.depth("q"), left);
+    }
+}
+
+#[test]
 fn a_transient_message_that_leaves_a_quorum_queue_is_transient_in_the_next() {
     let mut bench = Bench::new();
     let client = bench.connect(1);

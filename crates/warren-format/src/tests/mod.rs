@@ -16,16 +16,25 @@ use crate::{Version, catalog, command, decode, encode, log, message, peer, state
 /// Users have data of the versions up to this one, so their golden files never change.
 const RELEASED: Version = Version::V1;
 
-/// A line of a golden file: a form or one of its variants, and the bytes of its sample.
+/// A line of a golden file: a form or one of its variants, the bytes of its sample, and those of its bare
+/// sample if they differ.
 pub type Golden = String;
 
 pub fn golden<T: Sample>(name: &str, version: Version) -> Vec<Golden> {
-    let line = |(tag, sample): (&str, T)| {
+    let hex = |sample: T| {
         let bytes = encode(&sample, version).unwrap();
-        assert_eq!(decode::<T>(&bytes).unwrap(), sample, "{name} {tag} does not read back in version {version}");
-        format!("{}: {:x}\n", format!("{name} {tag}").trim_end(), Bytes::from(bytes))
+        assert_eq!(decode::<T>(&bytes).unwrap(), sample, "{name} does not read back in version {version}");
+        format!(" {:x}", Bytes::from(bytes))
     };
-    T::samples(version).into_iter().map(line).collect()
+    let [bare, full] = [true, false].map(|bare| {
+        sample::BARE.set(bare);
+        T::samples(version)
+    });
+    let line = |((tag, full), (_, bare)): ((&str, T), (&str, T))| {
+        let bare = if bare == full { String::new() } else { hex(bare) };
+        format!("{}:{}{bare}\n", format!("{name} {tag}").trim_end(), hex(full))
+    };
+    full.into_iter().zip(bare).map(line).collect()
 }
 
 fn all_golden(version: Version) -> Vec<Golden> {

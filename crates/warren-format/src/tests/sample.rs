@@ -1,11 +1,17 @@
 //! A value of each form, with every field filled in.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use bytes::Bytes;
 
 use crate::{Form, Name, Version};
+
+thread_local! {
+    /// While set, every `Option` is `None`. `Some` encodes as what it holds, so only this shows what may be missing.
+    pub static BARE: Cell<bool> = const { Cell::new(false) };
+}
 
 pub trait Sample: Form + PartialEq + std::fmt::Debug {
     /// A value that uses all that `version` has. Plain values differ with `seed`.
@@ -49,7 +55,7 @@ plain_samples! {
 
 impl<T: Sample> Sample for Option<T> {
     fn sample(seed: u8, version: Version) -> Self {
-        Some(T::sample(seed, version))
+        (!BARE.get()).then(|| T::sample(seed, version))
     }
 }
 
