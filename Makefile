@@ -5,15 +5,18 @@ DIST = $(shell target/release/warren --version | tr ' ' -)-linux-$(shell uname -
 FIRST_SEED ?= 1000
 SEEDS ?= 2000
 FUZZ_SECONDS ?= 300
+# The release that `test-upgrade` starts from.
+OLD_COMMIT := e05f42ca3adfc058b4fd913ce55842292f2c07f5
+OLD_RELEASE := target/releases/warren-$(shell printf %.7s $(OLD_COMMIT))
 
-.PHONY: build dist image run cluster demo test-tools test test-large test-kubernetes clippy lint format soak golden record fuzz bench prepare
+.PHONY: build dist image run cluster demo test-tools test test-large test-kubernetes test-upgrade clippy lint format soak golden record fuzz bench prepare
 
 build: prepare
 	cargo build --locked --release --package warren
 
 dist: build
 	rm -rf target/dist && mkdir -p target/dist/$(DIST)/completions
-	cp -R target/release/warren README.md docs proto target/dist/$(DIST)
+	cp -R target/release/warren README.md CHANGELOG.md docs proto target/dist/$(DIST)
 	for shell in bash zsh fish; do target/release/warren completions $$shell >target/dist/$(DIST)/completions/warren.$$shell; done
 	tar --create --gzip --owner 0 --group 0 --directory target/dist --file target/dist/$(DIST).tar.gz $(DIST)
 	cd target/dist && sha256sum $(DIST).tar.gz | tee $(DIST).tar.gz.sha256
@@ -46,6 +49,15 @@ test: prepare test-tools
 
 test-large: build $(VENV)/.installed
 	WARREN_TEST_LARGE=1 $(VENV)/pytest --capture=no tests/python/api/extensions/test_at_scale.py
+
+# WARREN_OLD_BIN and WARREN_BIN, if they are set, take the place of the two builds.
+# Both builds write target/release/warren, so the current one comes last.
+test-upgrade: $(if $(WARREN_OLD_BIN),,$(OLD_RELEASE)) $(VENV)/.installed
+	$(if $(WARREN_BIN),,$(MAKE) build)
+	WARREN_OLD_BIN=$(or $(WARREN_OLD_BIN),$(OLD_RELEASE)) $(VENV)/pytest tests/upgrade
+
+$(OLD_RELEASE):
+	scripts/build-release.sh $(OLD_COMMIT) $@
 
 clippy: prepare
 	cargo clippy --locked --workspace --all-targets -- --deny warnings

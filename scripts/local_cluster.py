@@ -128,6 +128,9 @@ class NodeOptions:
     detached: bool = False
     """Gives the node its own session, out of reach of the terminal's Ctrl-C. Implied by a prefix."""
 
+    binary: Path | None = None
+    """The build that the node runs, in place of `warren_binary()`."""
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -160,7 +163,8 @@ class Node:
         self.data_dir = directory / str(node_id)
         self.log_path = directory / f"{node_id}.log"
         self.prefix = list(options.prefix)
-        # Read at each start, so a test may change it between two.
+        # These two are read at each start, so a test may change them between two.
+        self.binary = options.binary
         self.env = {
             "WARREN__NODE__ID": str(node_id),
             "WARREN__NODE__DATA_DIR": str(self.data_dir),
@@ -303,7 +307,7 @@ class Node:
         return f"--- end of the log of {self} ({self.log_path})\n{tail or '(empty)'}"
 
     def _command(self, *arguments: str | Path) -> list[str]:
-        return [*self.prefix, str(warren_binary()), *map(str, arguments)]
+        return [*self.prefix, str(self.binary or warren_binary()), *map(str, arguments)]
 
     def _environment(self) -> dict[str, str]:
         # Settings left in the caller's shell must not change what a test runs against.

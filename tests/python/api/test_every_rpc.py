@@ -69,6 +69,7 @@ def requests(cluster):
             "GetStatus": {},
             "RemoveMember": {"node": 3},
             "TransferLeadership": {},
+            "FinishUpgrade": {},
             "Backup": {},
         }
         assert snapshot(api) == before

@@ -38,6 +38,7 @@ def used(make_cluster):
         ("LIMITS__MEMORY", "plenty", "limits.memory"),
         ("LIMITS__MESSAGE_SIZE", "1 GiB", "limits.message_size"),
         ("LOG__LEVEL", "loud", "log.level"),
+        ("CLUSTER__FINISH_UPGRADE_AFTER", "soon", "cluster.finish_upgrade_after"),
         ("CLUSTER__PEERS", "1=127.0.0.1", "cluster.peers"),
         ("CLUSTER__PEERS", "2=127.0.0.1:1", "cluster.peers does not list this node"),
         ("CLUSTER__PEERS", "1=127.0.0.1:1", "cluster.secret"),

@@ -81,6 +81,7 @@ ROUTES = [
     ("PUT", "global-parameters/new", {"name": "new", "value": 1}, POLICYMAKERS),
     ("DELETE", "global-parameters/new", None, POLICYMAKERS),
     ("PUT", "cluster-name", {"name": "warren"}, ADMINISTRATORS),
+    ("POST", "cluster/finish-upgrade", None, ADMINISTRATORS),
     ("PUT", "vhosts/new", {}, ADMINISTRATORS),
     ("DELETE", "vhosts/new", None, ADMINISTRATORS),
     ("PUT", "vhost-limits/mine/max-queues", {"value": 9}, ADMINISTRATORS),
