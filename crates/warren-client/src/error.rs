@@ -35,6 +35,9 @@ impl From<Status> for Error {
             None if matches!(status.code(), Code::Unknown | Code::Cancelled) => {
                 Self::new(Code::Unavailable, status.message())
             }
+            None if status.code() == Code::Unimplemented && status.message().is_empty() => {
+                Self::new(Code::Unimplemented, "the node does not know this call: upgrade it first")
+            }
             None => Self::new(status.code(), status.message()),
         }
     }
