@@ -107,6 +107,10 @@ dashboard:
 # Pods hold their volumes but do not run Warren, so that you can restore a backup or recover a lost majority.
 maintenance: false
 
+# An upgrade fails if it would restart pods while a node is down. Its refusal gives a value for this, which lets that
+# one change through. `true` lets every change through, and --reuse-values keeps it.
+acceptOutage: false
+
 # How long a pod must be ready before an upgrade goes on to the next.
 minReadySeconds: 5
 

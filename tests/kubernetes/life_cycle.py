@@ -7,6 +7,7 @@ import base64
 import contextlib
 import functools
 import json
+import re
 import ssl
 import textwrap
 import time
@@ -57,12 +58,13 @@ def refuse_bad_values(release: Release) -> None:
     assert not release.get("all,secrets,pvc")["items"]
 
 
-def run_the_hook_first(release: Release) -> None:
-    announce("Run the upgrade hook before anything is installed, as Argo CD does")
-    release.kubectl("apply", "-f", "-", stdin=release.render("shrink.yaml"))
-    release.kubectl("wait", "job/warren-shrink", "--for=condition=Complete", "--timeout=60s")
-    say(release.kubectl("logs", "job/warren-shrink"))
-    release.kubectl("delete", "job/warren-shrink")
+def run_the_hooks_first(release: Release) -> None:
+    announce("Run the upgrade hooks before anything is installed, as Argo CD does")
+    for hook in ("guard", "shrink"):
+        release.kubectl("apply", "-f", "-", stdin=release.render(f"{hook}.yaml"))
+        release.kubectl("wait", f"job/warren-{hook}", "--for=condition=Complete", "--timeout=60s")
+        say(release.kubectl("logs", f"job/warren-{hook}"))
+        release.kubectl("delete", f"job/warren-{hook}")
 
 
 def install(release: Release) -> None:
@@ -117,13 +119,22 @@ def upgrade(release: Release, load: Load) -> None:
     assert release.secret() == secret
     say("Every pod was replaced, and the secrets are the same.")
 
-    with under_load(release, load, "Upgrade to a setting that Warren refuses, and roll back"):
+    with under_load(release, load, "Upgrade to a setting that Warren refuses while node 2 is frozen, and roll back"):
+        bad_setting, revision, pods = "settings.limits.message_size=1GiB", release.revision(), release.pod_ids()
         others = {release.pods()[name]["metadata"]["uid"] for name in ("warren-1", "warren-2")}
-        release.upgrade("settings.limits.message_size=1GiB", wait=False)
+        with release.frozen("warren-2"):
+            refusal(lambda: release.upgrade(bad_setting, wait=False), "Refusing to restart pods")
+            log = release.kubectl("logs", "job/warren-guard")
+            say(log)
+            assert "Node 2 is down or not ready" in log, log
+            assert release.pod_ids() == pods and "1GiB" not in json.dumps(release.get("statefulset/warren"))
+            [override] = re.findall(r"--set (acceptOutage=\S+)", log)
+            release.upgrade(f"{bad_setting},{override}", wait=False)
         wait_until(lambda: release.crash_report("warren-3"), "the first new pod to fail", 120)
         say(release.crash_report("warren-3"))
         load.wait_served()
-        release.helm("rollback")
+        # The revision before this one is the refused upgrade, which has the bad setting too.
+        release.helm("rollback", revision)
     assert others < release.pod_ids()
 
     announce("Apply newly generated secrets, as a GitOps sync without auth.existingSecret would")
@@ -136,12 +147,9 @@ def scale(release: Release, load: Load) -> None:
     with under_load(release, load, "Scale to 5", size=5):
         release.upgrade("replicas=5")
 
-    with under_load(release, load, "Try to scale to 3 while node 2 is frozen", size=5):
-        container = release.pods()["warren-2"]["status"]["containerStatuses"][0]["containerID"].partition("//")[2]
-        run("ctr", "--namespace=k8s.io", "tasks", "pause", container)
+    with under_load(release, load, "Try to scale to 3 while node 2 is frozen", size=5), release.frozen("warren-2"):
         refusal(lambda: release.upgrade("replicas=3"), "Refusing to shrink")
         say(release.kubectl("logs", "job/warren-shrink"))
-        run("ctr", "--namespace=k8s.io", "tasks", "resume", container)
 
     with under_load(release, load, "Scale to 3"):
         release.upgrade("replicas=3")
@@ -255,7 +263,7 @@ def main() -> None:
 
     with described_on_failure(Release("messaging")) as release:
         refuse_bad_values(release)
-        run_the_hook_first(release)
+        run_the_hooks_first(release)
         install(release)
         password = release.secret()["password"]
         load = Load(release.amqp("admin", password))

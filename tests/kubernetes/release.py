@@ -1,8 +1,10 @@
 """A release of the chart, worked with helm and kubectl as docs/kubernetes.md tells a user to."""
 
 import base64
+import contextlib
 import json
 import ssl
+from collections.abc import Iterator
 from typing import Any
 
 import pika
@@ -35,6 +37,9 @@ class Release:
     def upgrade(self, values: str, wait: bool = True) -> None:
         self.helm("upgrade", CHART, "--reuse-values", "--set", values, *(WAIT if wait else ()))
 
+    def revision(self) -> int:
+        return json.loads(self.helm("status", "--output=json"))["version"]
+
     def render(self, template: str) -> str:
         image = f"--set=image.repository={IMAGE},image.tag=old"
         return self.helm("template", CHART, image, f"--show-only=templates/{template}")
@@ -55,6 +60,16 @@ class Release:
     def crash_report(self, pod: str) -> str:
         """The last words of the pod's container, which `kubectl describe` shows. Empty if it has not crashed."""
         return self._container(pod).get("lastState", {}).get("terminated", {}).get("message", "")
+
+    @contextlib.contextmanager
+    def frozen(self, pod: str) -> Iterator[None]:
+        """Keep it under 55 s, or the liveness probe has the container restarted."""
+        container = self._container(pod)["containerID"].partition("//")[2]
+        run("ctr", "--namespace=k8s.io", "tasks", "pause", container)
+        try:
+            yield
+        finally:
+            run("ctr", "--namespace=k8s.io", "tasks", "resume", container)
 
     def _container(self, pod: str) -> Any:
         return self.pods().get(pod, {}).get("status", {}).get("containerStatuses", [{}])[0]

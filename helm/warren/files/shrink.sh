@@ -2,30 +2,12 @@
 #
 # It fails, and so stops the upgrade, only when there are such nodes and it cannot remove them safely.
 # Any other upgrade goes ahead even if the cluster is down, since it may be the repair.
-set -eu
-
-kubectl="kubectl --namespace $NAMESPACE"
-deadline=$(($(date +%s) + PATIENCE_SECONDS))
-
-# Prints the numbers of the members for which an awk condition holds, highest first.
-members() {
-    echo "$status" | awk -v replicas="$REPLICAS" "\$1 ~ /^[0-9]+\$/ && ($1) { print \$1 }" | sort -nru
-}
 
 # Prints the numbers above REPLICAS that have a pod, highest first.
 surplus_pods() {
     for node in $(seq 7 -1 $((REPLICAS + 1))); do
         if nslookup "$NAME-$node.$DOMAIN" 2>/dev/null | grep -q '^Name:'; then echo "$node"; fi
     done
-}
-
-# Gets the status from a node that stays and is ready, and aims later commands at it. Others may know too little.
-ask() {
-    for node in $(seq "$REPLICAS"); do
-        export WARREN_ADDRESS="$NAME-$node.$DOMAIN:50051"
-        if status=$(warren cluster status --patience 0 2>&1) && echo "$status" | grep -q '(ready)$'; then return; fi
-    done
-    return 1
 }
 
 # Sets `leaving`, and `obstacle` if they must not be removed now.

@@ -47,3 +47,17 @@ podAntiAffinity:
   preferredDuringSchedulingIgnoredDuringExecution: [{weight: 100, podAffinityTerm: {{ $term }}}]
 {{- end }}
 {{- end }}
+
+{{/* Changes just when Kubernetes would replace the pods. The prefix keeps --set from reading it as a number. */}}
+{{- define "warren.podsChecksum" -}}
+{{- $pods := include (print .Template.BasePath "/statefulset.yaml") . | fromYaml -}}
+pods-{{ toJson $pods.spec.template | sha256sum | trunc 12 }}
+{{- end }}
+
+{{/* Takes a live StatefulSet. The number of the pod that its unfinished rollout has reached, or else empty. */}}
+{{- define "warren.lastReplaced" -}}
+{{- $status := .status | default dict }}
+{{- if and $status.updatedReplicas (ne $status.currentRevision $status.updateRevision) }}
+{{- sub .spec.replicas $status.updatedReplicas | add1 }}
+{{- end }}
+{{- end }}

@@ -47,11 +47,13 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
 
 {{/*
-The spec of a pod that runs a script from files/ with the command line. Takes `root`, `script` and `env`.
+The spec of a pod that runs a script from files/ with the command line. Takes `root`, `script`, `env`, and
+perhaps a `library` to put before the script. A map in `env` is a `valueFrom`.
 Its Secrets are optional, because a hook may run before the release has made them.
 */}}
 {{- define "warren.scriptPod" -}}
 {{- $script := .script }}
+{{- $files := list .library .script | compact }}
 {{- $env := .env }}
 {{- with .root -}}
 {{ include "warren.podSpec" . }}
@@ -62,12 +64,19 @@ containers:
     command:
       - sh
       - -c
-      - | {{- .Files.Get (printf "files/%s.sh" $script) | trim | nindent 8 }}
+      - |
+        {{- range $files }}
+        {{- $.root.Files.Get (printf "files/%s.sh" .) | trim | nindent 8 }}
+        {{- end }}
     env:
       {{- include "warren.loginEnv" . | nindent 6 }}
       {{- range $name, $value := $env }}
       - name: {{ $name }}
+        {{- if kindIs "map" $value }}
+        valueFrom: {{ toJson $value }}
+        {{- else }}
         value: {{ quote $value }}
+        {{- end }}
       {{- end }}
     resources:
       requests: {cpu: 10m, memory: 64Mi}

@@ -11,3 +11,5 @@ metadata:
   labels: {{- include "warren.labels" . | nindent 4 }}
 data:
   peers: {{ join "," $peers }}
+  # The next upgrade's guard reads this before it is replaced, to tell whether pods would restart.
+  pods: {{ include "warren.podsChecksum" . }}

@@ -20,4 +20,4 @@ spec:
       labels:
         {{- include "warren.releaseSelector" . | nindent 8 }}
         app.kubernetes.io/component: shrink
-    spec: {{- include "warren.scriptPod" (dict "root" . "script" "shrink" "env" $env) | nindent 6 }}
+    spec: {{- include "warren.scriptPod" (dict "root" . "library" "status" "script" "shrink" "env" $env) | nindent 6 }}

@@ -70,8 +70,9 @@ class Manifests(dict):
 
     @property
     def all_pods(self):
-        """The brokers' pod, the hook's and the test's."""
-        return [self.pod, self["Job/warren-shrink"]["spec"]["template"], self["Pod/warren-test"]]
+        """The brokers' pod, the hooks' and the test's."""
+        hooks = [self[f"Job/warren-{hook}"]["spec"]["template"] for hook in ("guard", "shrink")]
+        return [self.pod, *hooks, self["Pod/warren-test"]]
 
 
 def env_of(pod_spec):

@@ -60,6 +60,15 @@ def test_settings_are_in_the_pod_template_so_that_a_change_rolls_the_pods():
     }
 
 
+def test_timeouts_and_scrubbing_are_set_only_on_request_since_an_older_image_refuses_them():
+    timeouts = ("heartbeat_interval", "election_timeout", "node_timeout", "stall_timeout", "slow_leader_delay")
+    settings = {f"cluster.{key}": "500ms" for key in timeouts}
+    settings |= {"limits.idle_timeout": "2m", "storage.scrub_pause": "1h 30m", "storage.scrub_rate": "8 MiB"}
+    variables = {f"WARREN__{key.replace('.', '__').upper()}": value for key, value in settings.items()}
+    assert variables.items() <= render(*(f"--set=settings.{k}={v}" for k, v in settings.items())).env.items()
+    assert not variables.keys() & render(*EVERY_OPTION).env.keys()
+
+
 def test_every_documented_setting_is_made_by_the_chart_or_open_to_the_user():
     documented = set(re.findall(r"^\| `[\w.]+` \| `(\w+)`", (REPOSITORY / "docs/configuration.md").read_text(), re.M))
     sections = json.loads((CHART / "values.schema.json").read_text())["properties"]["settings"]["properties"]

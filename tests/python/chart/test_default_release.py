@@ -34,6 +34,7 @@ def test_it_needs_no_operator_and_no_rights_in_kubernetes():
         "Secret/warren-auth",
         "PodDisruptionBudget/warren",
         "NetworkPolicy/warren",
+        "Job/warren-guard",
         "Job/warren-shrink",
         "Pod/warren-test",
     }
@@ -79,7 +80,7 @@ def test_selectors_take_the_brokers_and_not_the_jobs():
     ]
     selectors += [release["NetworkPolicy/warren"]["spec"]["podSelector"]["matchLabels"]]
     for selector in selectors:
-        assert [selects(selector, pod) for pod in release.all_pods] == [True, False, False]
+        assert [selects(selector, pod) for pod in release.all_pods] == [True, False, False, False]
 
 
 def test_only_readiness_depends_on_other_nodes():

@@ -1,0 +1,28 @@
+# What the hooks share: reading `warren cluster status`.
+set -eu
+
+kubectl="kubectl --namespace $NAMESPACE"
+deadline=$(($(date +%s) + PATIENCE_SECONDS))
+
+# Prints the numbers of the members for which an awk condition holds, highest first.
+members() {
+    echo "$status" | awk -v replicas="$REPLICAS" "\$1 ~ /^[0-9]+\$/ && ($1) { print \$1 }" | sort -nru
+}
+
+# Gets a node's status, aims later commands at it, and says whether it is ready. Sets `answered` if it answers at all.
+is_ready() {
+    export WARREN_ADDRESS="$NAME-$1.$DOMAIN:50051"
+    # The shell would report a timeout as "Terminated".
+    { status=$(timeout 5 warren cluster status --patience 0 2>&1); } 2>/dev/null || return 1
+    answered=yes
+    echo "$status" | grep -q '(ready)$'
+}
+
+# Gets the status from a node that stays and is ready. Others may know too little.
+ask() {
+    answered=
+    for node in $(seq "$REPLICAS"); do
+        if is_ready "$node"; then return; fi
+    done
+    return 1
+}
