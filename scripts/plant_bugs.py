@@ -25,8 +25,22 @@ BUGS = [
         "crates/warren-raft/src/storage/log.rs",
         {
             "            flushed.io_completed(Ok(()));\n": "",
-            "let on_synced = move": "flushed.io_completed(Ok(())); let on_synced = move",
+            "self.submit(changes, move |memory|": "flushed.io_completed(Ok(())); self.submit(changes, move |memory|",
         },
+    ),
+    Bug(
+        "answer a vote before sync",
+        "crates/warren-raft/src/storage/log.rs",
+        {
+            "self.write_synced(vec![LogChange::Note(Note::Vote, vote.to_bytes(self.whole_disk.version()))]).await?;": (
+                "self.submit(vec![LogChange::Note(Note::Vote, vote.to_bytes(self.whole_disk.version()))], |_| ());"
+            )
+        },
+    ),
+    Bug(
+        "no check of the log at the start",
+        "crates/warren-raft/src/replica.rs",
+        {"log.verify().await.map_err(Stop::Damaged)?;": ""},
     ),
     Bug(
         "no resend filter",

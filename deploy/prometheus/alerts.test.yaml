@@ -122,6 +122,19 @@ tests:
           - exp_labels: { severity: warning, job: w, instance: a }
             exp_annotations: { summary: "Node a uses 90% of its file descriptors." }
 
+  - name: a full port is reported until it has had room for five minutes
+    interval: 1m
+    input_series:
+      - { series: 'warren_port_overflows_total{job="w", instance="a", port="5672"}', values: "0 0 0 7x10" }
+    alert_rule_test:
+      - { alertname: WarrenPortFull, eval_time: 2m }
+      - alertname: WarrenPortFull
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: w, instance: a, port: "5672" }
+            exp_annotations: { summary: "Port 5672 of node a is full, and closes sockets." }
+      - { alertname: WarrenPortFull, eval_time: 9m }
+
   - name: a disk that fills within hours is reported, and one that fills within weeks is not
     interval: 1m
     input_series:
@@ -237,3 +250,34 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, job: w, vhost: /, queue: orphan }
             exp_annotations: { summary: "Messages wait in queue orphan of /, which has no consumers." }
+
+  - name: damage is reported at once, and until the node has healed
+    interval: 1m
+    input_series:
+      - { series: 'warren_scrub_damage_found{job="w", instance="a"}', values: "0 0 1 1 0 0" }
+      - { series: 'warren_scrub_damage_found{job="w", instance="b"}', values: "0x5" }
+    alert_rule_test:
+      - { alertname: WarrenDataDamaged, eval_time: 1m }
+      - alertname: WarrenDataDamaged
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: w, instance: a }
+            exp_annotations: { summary: "Node a has damaged data, and no majority of other nodes to heal it from." }
+      - { alertname: WarrenDataDamaged, eval_time: 4m }
+
+  - name: dead letters that stay held are reported through a change of leader, and those that move on are not
+    interval: 1m
+    input_series:
+      - series: 'warren_detailed_queue_dead_letters_held{job="w", instance="a", vhost="/", queue="stuck"}'
+        values: "3x7 stale"
+      - series: 'warren_detailed_queue_dead_letters_held{job="w", instance="b", vhost="/", queue="stuck"}'
+        values: "_x8 3x12"
+      - series: 'warren_detailed_queue_dead_letters_held{job="w", instance="b", vhost="/", queue="brief"}'
+        values: "5x10 0x10"
+    alert_rule_test:
+      - { alertname: WarrenDeadLettersHeld, eval_time: 14m }
+      - alertname: WarrenDeadLettersHeld
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: w, vhost: /, queue: stuck }
+            exp_annotations: { summary: "Queue stuck of / holds dead letters that have no queue to go to." }

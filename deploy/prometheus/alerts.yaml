@@ -84,6 +84,12 @@ groups:
           severity: warning
         annotations:
           summary: "Node {{ $labels.instance }} uses {{ $value | humanizePercentage }} of its file descriptors."
+      - alert: WarrenPortFull
+        expr: increase(warren_port_overflows_total[5m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "Port {{ $labels.port }} of node {{ $labels.instance }} is full, and closes sockets."
       - alert: WarrenSlowDisk
         expr: histogram_quantile(0.99, rate(warren_log_sync_seconds_bucket[5m])) > 0.25
         for: 10m
@@ -98,6 +104,13 @@ groups:
           severity: warning
         annotations:
           summary: "Node {{ $labels.instance }} holds back writes to its {{ $labels.database }} database."
+      # A node that can heal stops at once, so this is only seen of one that cannot.
+      - alert: WarrenDataDamaged
+        expr: warren_scrub_damage_found == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: "Node {{ $labels.instance }} has damaged data, and no majority of other nodes to heal it from."
 
   - name: warren-messages
     rules:
@@ -156,3 +169,10 @@ groups:
           severity: warning
         annotations:
           summary: "The consumers of queue {{ $labels.queue }} of {{ $labels.vhost }} are {{ $value | humanizeDuration }} behind."
+      - alert: WarrenDeadLettersHeld
+        expr: max by (namespace, job, vhost, queue) (warren_detailed_queue_dead_letters_held) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Queue {{ $labels.queue }} of {{ $labels.vhost }} holds dead letters that have no queue to go to."

@@ -11,7 +11,7 @@ scrape_configs:
     static_configs: &nodes
       - targets: ["127.0.0.1:15692", "127.0.0.1:15693", "127.0.0.1:15694"]
 
-  # Seven series for each queue. Without this job, only the panels and alerts about single queues are lost.
+  # Eight series for each queue. Without this job, only the panels and alerts about single queues are lost.
   - job_name: warren-queues
     metrics_path: /metrics/detailed
     params:

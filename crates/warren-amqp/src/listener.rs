@@ -32,8 +32,7 @@ pub async fn listen(mut listeners: Vec<Listener>, broker: Arc<Broker>, max_conne
             continue;
         };
         refusing = false;
-        let Some(local) = socket.local_address() else { continue };
-        let ends = Ends { peer, local, tls: socket.has_tls() };
+        let ends = Ends { peer, local: socket.client().local, tls: socket.has_tls() };
         let serving = serve(socket, ends, broker.clone(), handshaking);
         let span = tracing::info_span!("amqp", %peer, user = Empty, vhost = Empty);
         tokio::spawn(async move {

@@ -1,9 +1,9 @@
 //! Alarms. Every node holds everything, so one on any live voter blocks publishing on all of them.
 
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use crate::host::Note;
-use crate::lease::LEASE;
 use crate::{Broker, MemberView, Role};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,15 +22,16 @@ impl Alarms {
             (false, false) => None,
         }
     }
-
-    /// A member's own alarms, if it has answered lately.
-    pub fn of(member: &MemberView) -> Option<Self> {
-        let (_, status) = member.sighting.status.as_ref().filter(|(asked_at, _)| asked_at.elapsed() < LEASE)?;
-        Note::of(status).map(|note| note.alarms)
-    }
 }
 
 impl Broker {
+    /// A member's own alarms, if it has answered lately.
+    pub fn alarms_of(&self, member: &MemberView) -> Option<Alarms> {
+        let is_recent = |asked_at: &Instant| asked_at.elapsed() < self.replica.timeouts().node;
+        let (_, status) = member.sighting.status.as_ref().filter(|(asked_at, _)| is_recent(asked_at))?;
+        Note::of(status).map(|note| note.alarms)
+    }
+
     pub fn alarms(&self) -> watch::Receiver<Alarms> {
         self.alarms.subscribe()
     }
@@ -47,7 +48,8 @@ impl Broker {
 
     pub(crate) fn gather_alarms(&self) {
         let members = self.replica.members();
-        let voters = members.iter().filter(|member| member.role != Role::Learner).filter_map(Alarms::of);
+        let voters =
+            members.iter().filter(|member| member.role != Role::Learner).filter_map(|member| self.alarms_of(member));
         let all =
             voters.fold(self.local_alarms(), |a, b| Alarms { memory: a.memory || b.memory, disk: a.disk || b.disk });
         if self.alarms.send_if_modified(|known| std::mem::replace(known, all) != all) {

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use warren_core::effect::Audience;
 use warren_core::storage::{Changes, MemoryStorage, Storage};
-use warren_core::{Epoch, Machine, Name, NodeId, Unusable};
+use warren_core::{Epoch, Machine, Name, NodeId, SkippedBatch, Unusable};
 use warren_format::{Convert, Version, convert, peer};
 use warren_raft::{Application, Status};
 
@@ -114,6 +114,10 @@ impl Application for Host {
         let effects = machine.apply(at_ms, entry, audience).map_err(|error| error.to_string())?;
         if machine.version() > self.newest {
             return Err(Unusable::Version(machine.version()).to_string());
+        }
+        if let Some(SkippedBatch { epoch, expected, found }) = machine.skipped_batch() {
+            METRICS.skipped_batches.inc();
+            tracing::warn!(%epoch, expected, found, "a batch skips a number: unless the leader has just changed, the log has a hole");
         }
         if machine.has_just_switched() {
             tracing::info!(version = %machine.version(), "the cluster has switched: older builds can no longer be members");

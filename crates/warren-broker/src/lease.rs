@@ -12,9 +12,16 @@ use crate::Broker;
 use crate::host::Note;
 use crate::tenure::Tenure;
 
-/// The silence after which the leader ends a node's epoch, and a node without a majority closes its clients.
-pub(crate) const LEASE: Duration = Duration::from_secs(3);
 const STEP: Duration = Duration::from_millis(20);
+/// A timer that is this late shows that the process has not run, and so knows nothing of the time in between.
+const HELD_UP: Duration = Duration::from_millis(500);
+
+/// Sleeps, and returns whether the process was held up meanwhile, as on a busy machine.
+pub(crate) async fn step(duration: Duration) -> bool {
+    let began = Instant::now();
+    sleep(duration).await;
+    began.elapsed() > duration + HELD_UP
+}
 
 impl Broker {
     pub(crate) async fn hold_lease(&self) -> Infallible {
@@ -70,7 +77,7 @@ impl Broker {
     }
 
     async fn propose_in_time(&self, entry: Entry) -> Option<()> {
-        timeout(LEASE, self.replica.propose(entry.encode())).await.ok()?.ok()
+        timeout(self.replica.timeouts().node, self.replica.propose(entry.encode())).await.ok()?.ok()
     }
 
     /// Whether a restart of the whole broker would drop messages that this build keeps once the cluster has switched.
@@ -109,22 +116,35 @@ impl Broker {
         }))
     }
 
-    async fn serve_out(&self, tenure: &Tenure) {
-        let began = Instant::now();
-        let out_of_touch = async {
-            while self.replica.in_touch_at().map_or(began, |at| at.max(began)).elapsed() < LEASE {
-                sleep(LEASE / 20).await;
+    /// Resolves, with the cause, when the node's clients would be better off on another.
+    async fn loss_of_touch(&self) -> &'static str {
+        let (timeouts, began) = (self.replica.timeouts(), Instant::now());
+        let mut in_touch_at = began;
+        loop {
+            if step(timeouts.node / 20).await {
+                in_touch_at = Instant::now();
             }
-        };
+            let in_step_at = self.replica.in_step_at().map_or(began, |at| at.max(began));
+            in_touch_at = in_touch_at.max(in_step_at).max(self.replica.reached_majority_at().unwrap_or(began));
+            if in_touch_at.elapsed() >= timeouts.node {
+                return "this node has lost touch with the majority";
+            }
+            if in_step_at.elapsed() >= timeouts.stall {
+                return "this node has lost touch with the majority: it has no leader that it keeps up with";
+            }
+        }
+    }
+
+    async fn serve_out(&self, tenure: &Tenure) {
         let mut current = self.host.tenure.subscribe();
         let ended = async { current.wait_for(Option::is_none).await.is_ok() };
         tokio::select! {
             biased;
             never = tenure.proposer.run(&self.replica) => match never {},
             _ = ended => {}
-            () = out_of_touch => {
+            cause = self.loss_of_touch() => {
                 let _machine = self.host.machine.lock();
-                self.host.end_tenure("this node has lost touch with the majority");
+                self.host.end_tenure(cause);
             }
         }
     }

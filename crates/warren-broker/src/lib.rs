@@ -3,6 +3,7 @@
 //! It joins the machine to the replica, and holds the node's lease. It must not know any wire format.
 
 mod alarms;
+mod cgroup;
 mod cluster;
 mod console_login;
 mod definitions;

@@ -71,6 +71,7 @@ impl Permit {
         match request {
             Request::Publish(publish) => self.check(Right::Write, Exchange, &publish.content.exchange),
             Request::CheckExchange(exchange) => self.check(Right::Write, Exchange, exchange),
+            Request::NoteRoute { content, .. } => self.check(Right::Write, Exchange, &content.exchange),
             Request::Commit { publishes, .. } => {
                 publishes.iter().try_for_each(|publish| self.check(Right::Write, Exchange, &publish.content.exchange))
             }

@@ -33,11 +33,11 @@ pub struct Limits {
     pub free_disk_bytes: u64,
 }
 
-/// The container's limit, or else the machine's memory.
+/// The limit of this process's cgroup, or else the machine's memory.
 pub fn total_memory_bytes() -> u64 {
     let mut system = System::new();
     system.refresh_memory();
-    system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)
+    crate::cgroup::memory_limit().map_or(system.total_memory(), |limit| limit.min(system.total_memory()))
 }
 
 pub struct DiskSpace {

@@ -69,9 +69,7 @@ impl Machine {
         for epoch in self.root.leases.values().map(|lease| lease.epoch).collect::<Vec<_>>() {
             self.end_epoch(epoch);
         }
-        let affected = |queue: &Queue| {
-            queue.backlog.has_transient() || queue.delayed.has(false) || queue.settings.expires_ms.is_some()
-        };
+        let affected = |queue: &Queue| queue.has_waiting(false) || queue.settings.expires_ms.is_some();
         for id in self.queues.ids_where(affected) {
             let queue = &mut self.queues[id];
             // Nobody could use the queue while the broker was down, so that time does not count against it.
@@ -79,6 +77,7 @@ impl Machine {
             if !behaviour.keeps_transient_messages(&queue.spec) {
                 let (ready, delayed) = (queue.backlog.take_transient(), queue.delayed.take(|persistent| !persistent));
                 self.throw_away(ready, delayed);
+                self.drop_held_letters(id, |persistent| !persistent);
             }
             self.schedule(id);
         }

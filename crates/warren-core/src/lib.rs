@@ -30,6 +30,6 @@ mod tests;
 pub use error::{Error, ErrorKind, Resource, ResourceKind};
 pub use ids::{ConnectionId, Epoch, MessageId, Name, NodeId, Serial};
 pub use lease::Lease;
-pub use machine::{Machine, Unusable};
+pub use machine::{Machine, SkippedBatch, Unusable};
 pub use session::reply_to::{REPLY_TO, ReplyAddress};
 pub use warren_format::Version;

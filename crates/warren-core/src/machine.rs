@@ -10,11 +10,11 @@ use warren_format::{Convert, DecodeError, Version, convert, state, take_first};
 use crate::access::{UserRecord, Vhost};
 use crate::command::{Entry, Submission};
 use crate::effect::{Audience, Effect, Event, Outbox};
-use crate::exchange::{Binding, Exchange};
+use crate::exchange::{Binding, Exchange, Unrouted};
 use crate::ids::{BindingId, ChannelId, ConsumerId, Counter, ExchangeId, QueueId, TrashId, UserId, VhostId};
-use crate::queue::{Budget, Contents, Queue, Seen, Trash};
+use crate::queue::{Budget, Contents, HoldingQueues, Queue, Seen, Trash};
 use crate::session::{AckTimeouts, Channel, Connection, Consumer};
-use crate::storage::{Changes, Disk, Key, Records, Storage, stored_version};
+use crate::storage::{Changes, Disk, Key, Records, Storage, Timetable, stored_version};
 use crate::traffic::{Meter, Tally};
 use crate::upgrade::Behaviour;
 use crate::{ConnectionId, Epoch, Lease, MessageId, Name, NodeId};
@@ -26,6 +26,14 @@ pub enum Unusable {
     Version(Version),
     #[error("a log entry does not decode: {0}")]
     Entry(#[from] DecodeError),
+}
+
+/// A batch that was left unapplied, because the one before it has not been seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SkippedBatch {
+    pub epoch: Epoch,
+    pub expected: u64,
+    pub found: u64,
 }
 
 /// The state that belongs to no record.
@@ -56,12 +64,14 @@ pub(crate) struct Root {
     pub parameters: BTreeMap<Name, String>,
     /// Where the migration goes on, while there is one.
     pub migrate_from: Option<Key>,
+    /// Missing until there has been one.
+    pub unrouted: Option<Timetable<Unrouted>>,
 }
 
 convert! {
     struct Root as state::Root {
         version, cluster_name, now_ms, digest, ids, last_epoch, leases, contents, restarted_after, agenda, settling,
-        access_version, leased, ack_timeouts, seen, traffic, parameters, migrate_from,
+        access_version, leased, ack_timeouts, seen, traffic, parameters, migrate_from, unrouted,
     }
 }
 
@@ -85,11 +95,13 @@ pub struct Machine {
     pub(crate) user_ids: BTreeMap<Name, UserId>,
     pub(crate) timers: BTreeSet<(u64, QueueId)>,
     pub(crate) lease_timers: BTreeSet<(u64, ChannelId)>,
+    pub(crate) holding_queues: HoldingQueues,
 
     // Only for the entry that is being applied.
     pub(crate) outbox: Outbox,
     pub(crate) budget: Budget,
     pub(crate) tally: Tally,
+    skipped_batch: Option<SkippedBatch>,
 }
 
 impl Machine {
@@ -118,6 +130,8 @@ impl Machine {
             user_ids: BTreeMap::new(),
             timers: BTreeSet::new(),
             lease_timers: BTreeSet::new(),
+            holding_queues: HoldingQueues::default(),
+            skipped_batch: None,
             outbox: Outbox::default(),
             budget: Budget::SWEEP,
             tally: Tally::default(),
@@ -134,6 +148,7 @@ impl Machine {
         }
         for (id, queue) in self.queues.iter() {
             self.vhosts.derived_mut(queue.vhost).queues.insert(queue.spec.name.clone(), id);
+            self.holding_queues.insert(id, queue);
             self.timers.extend(queue.wake_at_ms.map(|at| (at, id)));
         }
         self.lease_timers = self.channels.iter().filter_map(|(id, channel)| Some((channel.wake_at_ms?, id))).collect();
@@ -150,6 +165,7 @@ impl Machine {
         self.root.now_ms = self.root.now_ms.max(at_ms);
         (self.outbox.audience, self.budget, self.tally) = (audience, Budget::COMMANDS, Tally::default());
         self.outbox.outran = 0;
+        self.skipped_batch = None;
         self.changes_version = self.root.version;
         let entry = Entry::from_form(take_first(&mut bytes)?)?;
         let tallied_by = match entry {
@@ -184,6 +200,7 @@ impl Machine {
         let Some(&mut Lease { commands_done, .. }) =
             self.live_lease(epoch).filter(|lease| lease.sequence + 1 == sequence)
         else {
+            self.check_for_skip(epoch, sequence);
             return Ok(());
         };
         self.fire_timers();
@@ -210,11 +227,34 @@ impl Machine {
         Ok(())
     }
 
+    /// A batch follows the one before it in the log, unless that is part done or a leader lost it as it took office.
+    /// Otherwise this replica's log has a hole, and the digest shows that to the others at once.
+    fn check_for_skip(&mut self, epoch: Epoch, sequence: u64) {
+        let Some(lease) = self.live_lease(epoch).copied() else { return };
+        if sequence > lease.sequence + 1 && lease.commands_done == 0 {
+            self.skipped_batch = Some(SkippedBatch { epoch, expected: lease.sequence + 1, found: sequence });
+            if Behaviour::of(self.root.version).digest_covers_skipped_batches() {
+                self.witness([epoch.0, lease.sequence, sequence]);
+            }
+        }
+    }
+
+    /// Set if the last entry was a batch that came before its turn.
+    pub fn skipped_batch(&self) -> Option<SkippedBatch> {
+        self.skipped_batch
+    }
+
     /// Goes on with work that commands have left, each kind within a budget of its own so that none starves.
     fn sweep(&mut self) {
-        for work in
-            [Self::sweep_settlements, Self::sweep_agenda, Self::sweep_trash, Self::forget_old_ids, Self::migrate]
-        {
+        for work in [
+            Self::sweep_settlements,
+            Self::sweep_agenda,
+            Self::sweep_trash,
+            Self::forget_old_ids,
+            Self::migrate,
+            Self::retry_held_letters,
+            Self::route_due_messages,
+        ] {
             self.budget = Budget::SWEEP;
             work(self);
         }
@@ -231,6 +271,8 @@ impl Machine {
             self.lease_timers.first().map(|(at_ms, _)| *at_ms),
             self.root.ack_timeouts.0.next_ms(),
             self.root.seen.next_ending_ms(),
+            self.holding_queues.next_retry_ms(),
+            self.root.unrouted.as_ref().and_then(Timetable::next_ms),
         ];
         if busy { Some(self.root.now_ms) } else { timers.into_iter().flatten().min() }
     }
@@ -252,6 +294,9 @@ impl Machine {
         self.root.contents.store(&mut encoder);
         self.root.ack_timeouts.0.store(&mut encoder);
         self.root.seen.store(&mut encoder);
+        if let Some(unrouted) = &mut self.root.unrouted {
+            unrouted.store(&mut encoder);
+        }
         self.vhosts.store(&mut encoder);
         self.users.store(&mut encoder);
         self.exchanges.store(&mut encoder);

@@ -204,6 +204,7 @@ impl Machine {
         }
         (queue.settings, queue.policy) = (settings, policy);
         self.witness_queue(id);
+        self.note_topology_change(self.queues[id].vhost);
         self.schedule(id);
     }
 
@@ -217,5 +218,6 @@ impl Machine {
             tables.filter_map(|table| table.get("alternate-exchange")).find_map(Value::as_str).map(Name::new);
         exchange.policy = found.map(|(name, _)| name.clone());
         self.witness_exchange(id);
+        self.note_topology_change(self.exchanges[id].vhost);
     }
 }

@@ -28,6 +28,16 @@ impl Behaviour {
         queue.durable || !queue.exclusive && self.keeps_transient_messages(queue)
     }
 
+    /// Whether an at-least-once dead letter, or a delayed message, that reaches no queue is kept for one to appear.
+    pub fn waits_for_missing_queues(self) -> bool {
+        self.0 >= Version::V2
+    }
+
+    /// Whether a batch that comes before its turn for no known reason goes into the digest.
+    pub fn digest_covers_skipped_batches(self) -> bool {
+        self.0 >= Version::V2
+    }
+
     /// Whether the digest covers topology, policies and users, beside what happens to messages.
     pub fn digest_covers_catalog(self) -> bool {
         self.0 >= Version::V2

@@ -74,6 +74,7 @@ forms! {
         "CheckSettle" CheckSettle(settle: Settle),
         "CheckExchange" CheckExchange(name: Name),
         "Publish" Publish(publish: Publish),
+        "NoteRoute" [since V2] NoteRoute { "1" index: u64, "2" content: Box<Content> },
         "Commit" Commit { "1" publishes: Vec<Publish>, "2" settles: Vec<Settle> },
         "Get" Get { "1" queue: Name, "2" auto_ack: bool },
         "Consume" Consume(consume: Box<Consume>),

@@ -12,6 +12,9 @@ pub struct Manifest {
     pub identity: Owner,
     /// The number in the name of the state's directory. `None` until both databases have been made.
     pub state: Option<u64>,
+    /// The XXH3 of the rest, as compact JSON. The first release writes none, and ignores it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checksum: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

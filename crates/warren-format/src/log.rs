@@ -59,5 +59,7 @@ forms! {
     struct Applied {
         "1" id: Option<LogId>,
         "2" membership: LoggedMembership,
+        /// The entries on either side of each of the latest changes of leader.
+        "3" [since V2] landmarks: Vec<LogId>,
     }
 }

@@ -23,12 +23,29 @@ forms! {
 
     /// It follows an [`Envelope`] or a [`Status`] in the same frame. The first release sends none, and does not look
     /// there. It is always written with tags, so that builds of any two versions can read each other's.
-    #[derive(Copy, Default)]
+    #[derive(Default)]
     struct Greeting {
         /// The version that the frames are written in.
         "1" version: Version,
         /// The newest that the sender's build knows.
         "2" newest: Version,
+        /// Only after a [`Status`].
+        "3" [since V2] health: Option<Health>,
+    }
+
+    /// What a node tells of its disk and its leader. It is here and not in [`Status`], so that it can be sent before
+    /// the switch. Nothing may depend on every node sending it.
+    struct Health {
+        /// Its last entry on the disk.
+        "1" synced: Option<LogId>,
+        /// The furthest that it has known each member's disk to be, by Raft id.
+        "2" witnessed: Vec<(u64, LogId)>,
+        /// The Raft id of the leader that it has lately heard from, or its own if it leads.
+        "3" follows: Option<u64>,
+        /// How long its disk, its processor or its state machine has lately kept work waiting.
+        "4" delay_ms: u64,
+        /// Its scrubber has found damage, and it will stop to heal once it can be spared.
+        "5" is_damaged: bool,
     }
 
     /// An address may have come to belong to another cluster, or to a wiped node, which must not answer for the old one.
@@ -167,8 +184,8 @@ forms! {
 }
 
 impl Greeting {
-    pub fn append_to(self, frame: &mut Vec<u8>) {
-        encode_into(frame, &self, Version::NEWEST).expect("the newest version holds any value");
+    pub fn append_to(&self, frame: &mut Vec<u8>) {
+        encode_into(frame, self, Version::NEWEST).expect("the newest version holds any value");
     }
 
     /// Finds it without decoding what it follows, which may be too new. Without one, the sender is the first release.

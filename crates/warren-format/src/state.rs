@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use crate::catalog::{ExchangeSpec, Permissions, Policy, QueueSpec, User, VhostSpec};
 use crate::command::{ChannelMode, ClientInfo, ConsumerKind, EpochId, Verdict};
-use crate::message::Table;
+use crate::message::{Reason, Table};
 use crate::{Name, Version};
 
 /// A space, and an item in it.
@@ -39,6 +39,8 @@ pub mod space {
     pub const SEEN_ENDINGS: u64 = 14;
     /// A channel and a delivery tag, by when that delivery is overdue.
     pub const ACK_TIMEOUTS: u64 = 15;
+    /// [`Unrouted`](super::Unrouted), by when it is due.
+    pub const UNROUTED: u64 = 16;
     /// From here on, each space is one shelf of a queue or a channel, with [`Slot`](super::Slot)s or
     /// [`Held`](super::Held)s.
     pub const NUMBERED: u64 = 256;
@@ -64,6 +66,7 @@ forms! {
         "16" traffic: Meter,
         "17" parameters: BTreeMap<Name, String>,
         "18" [since V2] migrate_from: Option<Key>,
+        "19" [since V2] unrouted: Option<Timetable>,
     }
 
     struct Lease {
@@ -176,6 +179,27 @@ forms! {
         "18" wake_at_ms: Option<u64>,
         "19" used_at_ms: u64,
         "20" traffic: Meter,
+        "21" [since V2] held_letters: Option<Box<HeldLetters>>,
+    }
+
+    struct HeldLetters {
+        "1" rows: Vec<LetterRow>,
+        "2" topology_changed: bool,
+        "3" resume_from: Option<u64>,
+        "4" not_before_ms: u64,
+    }
+
+    struct LetterRow {
+        "1" reason: Reason,
+        "2" persistent: bool,
+        "3" slots: Shelf,
+        "4" bytes: u64,
+    }
+
+    struct Unrouted {
+        "1" exchange: u64,
+        "2" message: u64,
+        "3" slot: Slot,
     }
 
     struct Settings {
@@ -285,6 +309,7 @@ forms! {
         "17" takes_receipts: bool,
         "18" leases: BTreeMap<u64, u64>,
         "19" wake_at_ms: Option<u64>,
+        "20" [since V2] noted_routes: Vec<(u64, u64)>,
     }
 
     struct ReplyConsumer {

@@ -1,11 +1,9 @@
 //! Who is calling, and a channel to the machine on their behalf.
 
-use std::net::{Ipv4Addr, SocketAddr};
-
+use axum::Extension;
 use axum::extract::State;
 use axum::middleware::Next;
 use axum::response::Response;
-use tonic::transport::server::TcpConnectInfo;
 use tonic::{Code, Request, Status};
 use tracing::field::Empty;
 use tracing::{Instrument, Span};
@@ -13,6 +11,7 @@ use warren_broker::{Credentials, Line, Login};
 use warren_core::access::DEFAULT_VHOST;
 use warren_core::command::{ClientInfo, Ends, Protocol};
 use warren_core::{Error, ErrorKind, Name};
+use warren_net::Client;
 
 use crate::Service;
 use crate::convert::name;
@@ -38,21 +37,19 @@ pub(crate) fn vhost(given: &str) -> Result<Name, Status> {
 /// Logs the caller in before the request is read, so that a stranger cannot make the node hold one in memory.
 pub(crate) async fn authenticate(
     State(service): State<Service>,
+    Extension(client): Extension<Client>,
     mut request: axum::extract::Request,
     next: Next,
 ) -> Response {
-    let (socket, nowhere) =
-        (request.extensions().get::<TcpConnectInfo>(), SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)));
-    let [peer, local] =
-        [TcpConnectInfo::remote_addr, TcpConnectInfo::local_addr].map(|end| socket.and_then(end).unwrap_or(nowhere));
+    let Client { peer, local, .. } = client;
     request.extensions_mut().insert(Ends { peer, local, tls: service.tls });
     let span = tracing::info_span!("grpc", %peer, user = Empty, method = request.uri().path());
-    log_in(service, peer, request, next).instrument(span).await
+    log_in(service, client, request, next).instrument(span).await
 }
 
-async fn log_in(service: Service, peer: SocketAddr, mut request: axum::extract::Request, next: Next) -> Response {
+async fn log_in(service: Service, client: Client, mut request: axum::extract::Request, next: Next) -> Response {
     let header = request.headers().get("authorization").and_then(|header| header.to_str().ok());
-    let Some(credentials) = header.and_then(|header| Credentials::from_basic(header, peer.ip())) else {
+    let Some(credentials) = header.and_then(|header| Credentials::from_basic(header, client.peer.ip())) else {
         return Status::unauthenticated("the metadata needs 'authorization: Basic BASE64(user:password)'").into_http();
     };
     // The status matters most when there is no majority.
@@ -62,6 +59,7 @@ async fn log_in(service: Service, peer: SocketAddr, mut request: axum::extract::
     };
     match login {
         Ok(login) => {
+            client.activity.mark_logged_in();
             Span::current().record("user", login.user().as_str());
             request.extensions_mut().insert(login)
         }

@@ -3,7 +3,7 @@
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use tonic::{Request, Response, Status};
-use warren_broker::{Alarms, Build, MemberView, Role};
+use warren_broker::{Broker, Build, MemberView, Role};
 use warren_core::NodeId;
 use warren_proto::cluster_server::Cluster;
 use warren_proto::{
@@ -14,8 +14,8 @@ use warren_proto::{
 use crate::Service;
 use crate::caller::status;
 
-fn member_to(view: MemberView) -> Member {
-    let alarms = Alarms::of(&view).unwrap_or_default();
+fn member_to(view: MemberView, broker: &Broker) -> Member {
+    let alarms = broker.alarms_of(&view).unwrap_or_default();
     let build = Build::of(&view);
     let role = match view.role {
         Role::Leader => member::Role::Leader,
@@ -43,7 +43,7 @@ impl Service {
             node: broker.node().0,
             ready: broker.is_ready(),
             term: broker.term(),
-            members: broker.members().into_iter().map(member_to).collect(),
+            members: broker.members().into_iter().map(|view| member_to(view, broker)).collect(),
             version: broker.version().0,
             rollback_possible: broker.can_roll_back(),
         })

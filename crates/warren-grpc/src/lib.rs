@@ -72,6 +72,7 @@ pub async fn listen(listener: Listener, broker: Arc<Broker>) -> Result<(), tonic
         .add_service(health)
         .add_service(reflection().build_v1().expect("the descriptors are valid"))
         .add_service(reflection().build_v1alpha().expect("the descriptors are valid"));
+    let routes = Routes::from(routes.into_axum_router().layer(axum::middleware::from_fn(warren_net::count_request)));
     let serve = Server::builder()
         .max_concurrent_streams(CALLS_PER_CONNECTION)
         .max_frame_size(1 << 20)

@@ -10,7 +10,6 @@ use std::sync::Arc;
 
 use axum::http::{HeaderValue, header};
 use axum::response::Response;
-use axum::serve::ListenerExt;
 use warren_broker::Broker;
 use warren_net::Listener;
 
@@ -31,9 +30,7 @@ pub async fn serve_management(listener: Listener, broker: Arc<Broker>, site: Sit
         .with_state(broker)
         .nest_service("/api", api)
         .fallback_service(axum::routing::get(console::serve));
-    let guarded = routes.layer(axum::middleware::map_response(confine));
-    // axum tells handlers the peer of any listener that is tapped.
-    axum::serve(listener.tap_io(|_| ()), guarded.into_make_service_with_connect_info::<SocketAddr>()).await
+    warren_net::serve_http(listener, routes.layer(axum::middleware::map_response(confine))).await
 }
 
 /// Keeps a browser from running anything but the console's own files, whatever a name or a body holds.

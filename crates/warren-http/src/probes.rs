@@ -23,7 +23,7 @@ pub async fn serve_metrics(listener: Listener, broker: Arc<Broker>) -> io::Resul
         .route("/metrics", get(|State(broker)| scrape(broker, Endpoint::Aggregated)))
         .route("/metrics/per-object", get(|State(broker)| scrape(broker, Endpoint::PerObject)))
         .route("/metrics/detailed", get(|State(broker), RawQuery(query)| scrape(broker, detailed(query))));
-    axum::serve(listener, routes.with_state(broker)).await
+    warren_net::serve_http(listener, routes.with_state(broker)).await
 }
 
 fn detailed(query: Option<String>) -> Endpoint {

@@ -1,10 +1,16 @@
 //! Listeners, TLS and secrets, the same for every port. It must not know any protocol above them.
 
+mod activity;
+mod http;
 mod listener;
+mod quota;
 mod secrets;
 mod tls;
 mod watched;
 
-pub use listener::{Listener, Socket};
+pub use activity::{Activity, Client};
+pub use http::{count_request, serve_http};
+pub use listener::{Admission, Listener, Socket};
+pub use quota::Quota;
 pub use secrets::Secrets;
 pub use tls::{ClientCertificates, ClientTls, Identity, ServerTls};

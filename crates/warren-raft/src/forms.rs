@@ -21,7 +21,7 @@ pub(crate) trait RaftValue: Sized {
     fn from_form(form: Self::Form) -> Decoded<Self>;
 
     fn to_bytes(&self, version: Version) -> Vec<u8> {
-        encode(&self.to_form(), version).expect("Raft's values are the same in every version")
+        encode(&self.to_form(), version).expect("nothing of a version is used before the switch to it")
     }
 
     fn from_bytes(bytes: &[u8]) -> Decoded<Self> {

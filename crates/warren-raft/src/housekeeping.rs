@@ -28,7 +28,13 @@ impl Replica {
                 state.reclaim(self.application.live_bytes()).await;
             }
         };
-        tokio::join!(self.trim_log(), reclaim).0
+        let note_committed = async {
+            loop {
+                sleep(STEP).await;
+                self.log.note_committed();
+            }
+        };
+        tokio::join!(self.trim_log(), reclaim, note_committed).0
     }
 
     async fn trim_log(&self) -> Infallible {

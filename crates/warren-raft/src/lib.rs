@@ -4,16 +4,21 @@
 //! [`Application`] on every node.
 
 mod clock;
+mod contact;
+mod elections;
 mod forms;
 mod housekeeping;
+mod leadership;
 mod membership;
 mod peer;
 mod proposer;
 mod replica;
 pub mod rescue;
 mod runtime;
+mod scrubber;
 mod storage;
 mod survey;
+mod timeouts;
 mod types;
 mod upgrade;
 
@@ -32,7 +37,9 @@ pub use peer::{CallError, Frames, Lane, Peers, Replies, Transport};
 pub use proposer::{Haste, Proposer};
 pub use replica::{Config, Replica, Stop};
 pub use runtime::{random, seed_thread};
+pub use scrubber::{ScrubPace, ScrubReport};
 pub use survey::{MemberView, Role, Sighting, Status};
+pub use timeouts::Timeouts;
 pub use upgrade::Holdouts;
 
 /// What the log drives. An error stops the node.

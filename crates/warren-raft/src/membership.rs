@@ -138,27 +138,12 @@ impl Replica {
         loop {
             let target = self.metrics(|metrics| metrics.last_applied.next_index());
             sleep(STEP).await;
-            self.give_way_if_unreachable().await;
             let _one_at_a_time = self.changing_members.lock().await;
             let Some(change) = self.next_change(target).filter(|_| self.is_leading()) else { continue };
             match self.change(change).await {
                 Ok(()) => tracing::info!(members = self.members().len(), "changed the voters"),
                 Err(error) => tracing::warn!(%error, "could not change the voters yet"),
             }
-        }
-    }
-
-    /// Behind a one-way cut, a leader's heartbeats keep it in office, though nobody can propose to it.
-    async fn give_way_if_unreachable(&self) {
-        if !self.is_leading() {
-            return;
-        }
-        let (me, members) = (Some(self.identity().node), self.members());
-        let voters = || members.iter().filter(|member| member.role != Role::Learner);
-        let cut_off = voters().filter(|voter| voter.sighting.current().is_some_and(|status| status.cannot_call == me));
-        if 2 * cut_off.count() > voters().count() && self.hand_over(None).await.is_ok() {
-            tracing::warn!("handing over the leadership: a majority cannot call this node");
-            sleep(HAND_OVER_TIMEOUT).await;
         }
     }
 
@@ -198,8 +183,7 @@ impl Replica {
         if voters.is_empty() && learners.is_empty() {
             return Err(format!("node {node} is not a member"));
         }
-        let rest: Vec<_> =
-            self.members().into_iter().filter(|member| member.node != node && member.role != Role::Learner).collect();
+        let rest: Vec<_> = self.voters().into_iter().filter(|member| member.node != node).collect();
         let answering = rest.iter().filter(|member| member.sighting.current().is_some()).count();
         if 2 * answering <= rest.len() {
             return Err(format!(

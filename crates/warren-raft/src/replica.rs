@@ -13,16 +13,14 @@ use warren_format::{Form, decode};
 use warren_store::{Disk, Identity};
 
 use crate::clock::{LeaderClock, WallClock};
+use crate::contact::Contact;
+use crate::elections::Elections;
 use crate::peer::{Network, only_reply};
 use crate::storage::{Log, Shared, StateMachine};
 use crate::survey::Survey;
 use crate::types::{Raft, Types, Vote};
-use crate::{Application, CallError, Frames, Lane, Peers};
+use crate::{Application, CallError, Frames, Lane, Peers, ScrubPace, ScrubReport, Timeouts};
 
-/// A follower waits out the leader's lease, which is the maximum, and then an election timeout. So a dead leader
-/// is replaced within 1.2 s, while a loaded one has several heartbeats to spare.
-const ELECTION_TIMEOUT_MS: std::ops::Range<u64> = 400..600;
-const HEARTBEAT_MS: u64 = 100;
 /// The pause before a call to the leader is tried again.
 pub(crate) const RETRY: Duration = Duration::from_millis(10);
 
@@ -32,6 +30,7 @@ pub struct Config {
     pub checkpoint_bytes: u64,
     /// The most log that is kept for a member that lags. Past that, it gets a snapshot.
     pub retention_bytes: u64,
+    pub scrub: ScrubPace,
     pub wall_clock: WallClock,
 }
 
@@ -41,6 +40,12 @@ pub enum Stop {
     /// The node may set its data aside, and join as a new member.
     #[error("this node's data is of a member that was removed from the cluster")]
     Removed,
+    /// The data is not as it was written. The node may get a new copy from the others.
+    #[error("{0}")]
+    Damaged(String),
+    /// The data is whole, but disagrees with the cluster's. It may be the only good copy, and must be kept.
+    #[error("{0}")]
+    Disputed(String),
     #[error("{0}")]
     Failed(String),
 }
@@ -60,6 +65,8 @@ pub struct Replica {
     pub(crate) config: Config,
     pub(crate) network: Network,
     pub(crate) survey: Survey,
+    pub(crate) contact: Contact,
+    pub(crate) scrubbed: parking_lot::Mutex<ScrubReport>,
     pub(crate) receiving_snapshot: tokio::sync::Mutex<()>,
     pub(crate) changing_members: tokio::sync::Mutex<()>,
     pub(crate) refusal_logged_at: parking_lot::Mutex<Option<tokio::time::Instant>>,
@@ -78,12 +85,20 @@ impl Replica {
             StateMachine::open(disk.clone(), application.clone(), config.peers.newest).map_err(Stop::from_cause)?;
         let state = machine.shared();
         if machine.applied().next_index() < log.purged().next_index() {
-            state.state.lock().damaged("the state is older than the start of the log");
+            return Err(Stop::Damaged("the state is older than the start of the log".into()));
         }
+        log.verify().await.map_err(Stop::Damaged)?;
+        log.learn_committed(machine.applied());
+        let timeouts = config.peers.timeouts;
+        let ms = |duration: Duration| duration.as_millis() as u64;
         let raft_config = openraft::Config {
-            election_timeout_min: ELECTION_TIMEOUT_MS.start,
-            election_timeout_max: ELECTION_TIMEOUT_MS.end,
-            heartbeat_interval: HEARTBEAT_MS,
+            election_timeout_min: ms(timeouts.election),
+            election_timeout_max: ms(timeouts.leader_lease()),
+            heartbeat_interval: ms(timeouts.heartbeat),
+            // A leader without a majority pauses its heartbeats, which would keep its last followers from voting.
+            quorum_loss_probe_interval: Some(2 * ms(timeouts.leader_lease())),
+            // A follower whose volume has gone back is sent what it lacks. `Elections` minds its vote meanwhile.
+            allow_log_reversion: Some(true),
             // A node that was cut off must not unseat a working leader when it returns.
             enable_pre_vote: Some(true),
             // The state is not durable when applied, so a restarted leader does not know what was committed.
@@ -95,7 +110,8 @@ impl Replica {
             ..Default::default()
         };
         let raft_config = Arc::new(raft_config.validate().map_err(Stop::from_cause)?);
-        let network = Network { peers: config.peers.clone(), disk: disk.clone() };
+        let elections = Arc::new(Elections::new(log.clone(), timeouts));
+        let network = Network { peers: config.peers.clone(), disk: disk.clone(), elections };
         let raft = Raft::new(disk.identity().raft_id, raft_config, network.clone(), log.clone(), machine).await;
         let raft = raft.map_err(Stop::from_cause)?;
         // The core reports its metrics before it answers anything, and the replica reads its members from those.
@@ -110,6 +126,8 @@ impl Replica {
             config,
             network,
             survey: Survey::default(),
+            contact: Contact::default(),
+            scrubbed: Default::default(),
             receiving_snapshot: Default::default(),
             changing_members: Default::default(),
             refusal_logged_at: Default::default(),
@@ -120,9 +138,12 @@ impl Replica {
     pub async fn run(&self) -> Stop {
         tokio::select! {
             biased;
+            cause = self.log.loss() => Stop::Disputed(cause),
             stop = self.raft_failure() => stop,
             stop = self.take_part() => stop,
-            never = self.watch_peers() => match never {},
+            stop = self.watch_peers() => stop,
+            stop = self.scrub() => stop,
+            never = self.watch_leadership() => match never {},
             never = self.tend_members() => match never {},
             never = self.keep_house() => match never {},
         }
@@ -155,6 +176,10 @@ impl Replica {
         if *cut_short { std::future::pending().await } else { read() }
     }
 
+    pub fn timeouts(&self) -> Timeouts {
+        self.config.peers.timeouts
+    }
+
     pub fn identity(&self) -> Identity {
         self.disk.identity()
     }
@@ -165,7 +190,7 @@ impl Replica {
 
     /// Whether this node is the leader, and has lately heard from a majority.
     pub fn is_leading(&self) -> bool {
-        let lately = |acked: openraft::TokioInstant| acked.elapsed() < Duration::from_millis(ELECTION_TIMEOUT_MS.end);
+        let lately = |acked: openraft::TokioInstant| acked.elapsed() < self.timeouts().leader_lease();
         self.metrics(|metrics| {
             let alone = metrics.membership_config.voter_ids().all(|id| id == metrics.id);
             metrics.state.is_leader() && (alone || metrics.last_quorum_acked.is_some_and(|acked| lately(*acked)))

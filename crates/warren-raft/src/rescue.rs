@@ -103,6 +103,7 @@ impl Survivor {
 
     async fn with_state(disk: Arc<dyn Disk>, state: Arc<dyn StateDisk>) -> io::Result<Self> {
         let (mut log, applied) = (Log::open(disk.clone())?, Applied::read(&*state)?);
+        log.verify().await.map_err(|cause| io::Error::other(format!("the data is damaged: {cause}")))?;
         let last = log.last().max(applied.log_id).ok_or_else(|| io::Error::other("this node has no data"))?;
         let mut other_nodes: BTreeSet<_> = applied.membership.nodes().map(|(_, member)| member.node).collect();
         let (mut next, mut last_entry_at_ms) = (log.purged().next_index(), None);

@@ -1,4 +1,4 @@
-//! tokio as openraft's runtime, but with randomness that a simulation can seed.
+//! tokio as openraft's runtime, but with randomness that a simulation can seed, and longer limits on calls.
 
 use std::cell::RefCell;
 use std::time::Duration;
@@ -19,6 +19,11 @@ pub fn seed_thread(seed: u64) {
 pub fn random() -> u64 {
     RNG.with_borrow_mut(|rng| rng.random())
 }
+
+/// openraft gives up on a heartbeat after one heartbeat interval, and on a vote after one election timeout. A distant
+/// node or a slow disk would then never answer in time, unless failovers were made slow too. So its limits are
+/// stretched to this, and each call sets its own in [`crate::peer`].
+const LEAST_CALL_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub(crate) struct Runtime(TokioRuntime);
@@ -53,7 +58,7 @@ impl AsyncRuntime for Runtime {
     }
 
     fn timeout<R, F: Future<Output = R> + Send>(duration: Duration, future: F) -> Self::Timeout<R, F> {
-        TokioRuntime::timeout(duration, future)
+        TokioRuntime::timeout(duration.max(LEAST_CALL_LIMIT), future)
     }
 
     fn timeout_at<R, F: Future<Output = R> + Send>(deadline: Self::Instant, future: F) -> Self::Timeout<R, F> {

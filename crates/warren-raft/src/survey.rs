@@ -2,7 +2,6 @@
 //! a cluster, notice a dead peer, learn of alarms, know how much log to keep, and compare their results.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::convert::Infallible;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -17,13 +16,12 @@ use warren_core::NodeId;
 use warren_format::{Version, convert, peer};
 use warren_store::Identity;
 
-use crate::types::{Member, RaftId, is_joint};
-use crate::{CallError, Replica};
+use crate::forms::RaftValue;
+use crate::types::{LogId, Member, RaftId, is_joint};
+use crate::{CallError, Replica, Stop};
 
 const INTERVAL: Duration = Duration::from_millis(200);
 const OUTSIDER_INTERVAL: Duration = Duration::from_secs(5);
-/// After this long without a leader, the members that a node knows may no longer be the cluster.
-const SETTLED_SILENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug)]
 pub struct Status {
@@ -48,12 +46,14 @@ pub struct Status {
     /// The version that it writes in, and the newest that its build knows. These come from its greeting.
     pub version: Version,
     pub newest: Version,
+    /// Likewise. The first release tells none.
+    pub(crate) health: Option<peer::Health>,
 }
 
 convert! {
     struct Status as peer::Status {
         identity, empty, leading, cannot_call, term, logged, applied, log_bytes, members, digest, note;
-        derived version, newest
+        derived version, newest, health
     }
 }
 
@@ -96,8 +96,8 @@ pub struct MemberView {
 #[derive(Default)]
 pub(crate) struct Survey {
     sightings: Mutex<BTreeMap<NodeId, Sighting>>,
-    /// When this node last knew that it follows, or leads, a majority.
-    in_touch_at: Mutex<Option<Instant>>,
+    /// How long this node's disk, processor or state machine has lately kept work waiting.
+    delay: Mutex<Duration>,
     hurry: Notify,
 }
 
@@ -106,16 +106,21 @@ impl Survey {
     pub fn hurry(&self) {
         self.hurry.notify_waiters();
     }
+
+    pub fn set_delay(&self, delay: Duration) {
+        *self.delay.lock() = delay;
+    }
 }
 
 impl Replica {
     pub fn status(&self) -> Status {
         let (term, applied, members) = self.metrics(|metrics| {
             let members = metrics.membership_config.nodes().chain(metrics.committed_membership_config.nodes());
-            (metrics.current_term, metrics.last_applied.next_index(), members.map(|(id, _)| *id).collect())
+            (metrics.current_term, metrics.last_applied.next_index(), BTreeSet::from_iter(members.map(|(id, _)| *id)))
         });
         let (identity, digest) = (self.identity(), self.state.digests.lock().back().copied());
         Status {
+            health: Some(self.health(&members)),
             identity,
             empty: self.log.last().is_none() && !identity.rejoining,
             leading: self.is_leading(),
@@ -123,7 +128,7 @@ impl Replica {
                 self.survey.sightings.lock().get(leader).is_some_and(|sighting| sighting.failure.is_some())
             }),
             term,
-            logged: self.log.synced_end(),
+            logged: self.log.synced().next_index(),
             applied,
             log_bytes: self.log.live_bytes(),
             members,
@@ -132,6 +137,22 @@ impl Replica {
             version: self.version(),
             newest: self.config.peers.newest,
         }
+    }
+
+    fn health(&self, members: &BTreeSet<RaftId>) -> peer::Health {
+        let witnessed = members.iter().filter_map(|id| Some((*id, self.network.elections.witnessed(*id)?.to_form())));
+        peer::Health {
+            synced: self.log.synced().to_form(),
+            witnessed: witnessed.collect(),
+            follows: self.follows(),
+            delay_ms: self.delay().as_millis() as u64,
+            is_damaged: self.scrub_report().found_damage,
+        }
+    }
+
+    /// How long this node's disk, processor or state machine has lately kept work waiting.
+    pub fn delay(&self) -> Duration {
+        *self.survey.delay.lock()
     }
 
     pub fn sighting(&self, node: NodeId) -> Sighting {
@@ -162,6 +183,10 @@ impl Replica {
         let mut views: Vec<_> = views.collect();
         views.sort_by_key(|view| view.node);
         views
+    }
+
+    pub(crate) fn voters(&self) -> Vec<MemberView> {
+        self.members().into_iter().filter(|member| member.role != Role::Learner).collect()
     }
 
     /// Whether this node votes in a membership that is committed and not in the middle of a change.
@@ -196,21 +221,14 @@ impl Replica {
         (2 * statuses.len() > voters).then_some(statuses)
     }
 
-    /// When this node last knew itself to be in a majority, and to be keeping up with it.
-    pub fn in_touch_at(&self) -> Option<Instant> {
-        let mut in_touch_at = self.survey.in_touch_at.lock();
-        if self.is_leading() {
-            *in_touch_at = Some(Instant::now());
-        }
-        *in_touch_at
-    }
-
     /// Whether a node is only in the settings, while this one votes in a cluster that works without it. Such a node
     /// may not exist at all, as when the settings leave room to grow.
     fn is_outsider(&self, node: NodeId) -> bool {
         let is_member =
             self.metrics(|metrics| metrics.membership_config.nodes().any(|(_, member)| member.node == node));
-        !is_member && self.is_settled_voter() && self.in_touch_at().is_some_and(|at| at.elapsed() < SETTLED_SILENCE)
+        // After a long time without a leader, the members that a node knows may no longer be the cluster.
+        let is_in_step = self.in_step_at().is_some_and(|at| at.elapsed() < self.timeouts().node);
+        !is_member && self.is_settled_voter() && is_in_step
     }
 
     /// The other nodes in the settings or the membership.
@@ -223,7 +241,8 @@ impl Replica {
         nodes
     }
 
-    pub(crate) async fn watch_peers(&self) -> Infallible {
+    /// Returns only if this replica's results differ from the majority's.
+    pub(crate) async fn watch_peers(&self) -> Stop {
         let (mut watchers, mut watched) = (FuturesUnordered::new(), BTreeSet::new());
         let mut look_again = tokio::time::interval(INTERVAL);
         look_again.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -234,6 +253,10 @@ impl Replica {
                 _ = look_again.tick() => {
                     let new = self.other_nodes().into_keys().filter(|node| watched.insert(*node));
                     watchers.extend(new.map(|node| self.watch(node)));
+                    if self.is_outvoted() {
+                        return Stop::Disputed("this replica's results differ from those of the majority".into());
+                    }
+                    self.check_witnesses_asked();
                 }
             }
         }
@@ -260,16 +283,41 @@ impl Replica {
                 && status.members.contains(&self.identity().raft_id)
                 && (applied >= status.applied || applied > applied_before)
             {
-                let mut in_touch_at = self.survey.in_touch_at.lock();
-                *in_touch_at = in_touch_at.max(Some(asked_at));
+                self.contact.mark_in_step(asked_at);
+            }
+            if let Ok(status) = &answer {
+                self.compare_disks(status);
             }
             self.record(node, asked_at, answer);
-            self.stop_if_outvoted();
+            self.check_witnesses_asked();
             let pause = if self.leader().is_some() { INTERVAL } else { INTERVAL / 4 };
             timeout(pause, self.survey.hurry.notified()).await.ok();
         }
         self.survey.sightings.lock().remove(&node);
         node
+    }
+
+    /// Remembers how far the peer's disk is, and takes its word of how far this node's has been.
+    fn compare_disks(&self, peer: &Status) {
+        let (Some(health), elections) = (&peer.health, &self.network.elections) else { return };
+        if peer.identity.cluster != self.identity().cluster {
+            return;
+        }
+        if let Some(Ok(synced)) = health.synced.clone().map(LogId::from_form) {
+            elections.witness(peer.identity.raft_id, synced);
+        }
+        let own = health.witnessed.iter().find(|(id, _)| *id == self.identity().raft_id);
+        if let Some(Ok(synced)) = own.map(|(_, synced)| LogId::from_form(synced.clone())) {
+            elections.hear_witness(synced);
+        }
+    }
+
+    fn check_witnesses_asked(&self) {
+        let (me, membership) = (self.identity().node, self.metrics(|metrics| metrics.membership_config.clone()));
+        let sightings = self.survey.sightings.lock();
+        if membership.nodes().all(|(_, member)| member.node == me || sightings.contains_key(&member.node)) {
+            self.network.elections.mark_witnesses_asked();
+        }
     }
 
     fn check_peer(&self, node: NodeId, status: Status) -> Result<Status, CallError> {
@@ -301,11 +349,15 @@ impl Replica {
                 let ours = |index| {
                     digests.binary_search_by_key(&index, |(index, _)| *index).ok().map(|found| digests[found].1)
                 };
-                sighting.differs = claims
+                let differs = claims
                     .into_iter()
                     .flatten()
                     .find_map(|(index, theirs)| Some(ours(index)? != theirs))
                     .unwrap_or(false);
+                if differs && !sighting.differs {
+                    tracing::error!(%node, "peer's results differ from this node's");
+                }
+                sighting.differs = differs;
                 (sighting.status, sighting.failure) = (Some((asked_at, status)), None);
             }
             Err(error) => {
@@ -317,14 +369,12 @@ impl Replica {
         }
     }
 
-    /// A replica that has diverged would deliver wrong messages, and lose right ones.
-    fn stop_if_outvoted(&self) {
+    /// A replica that differs must not serve. But the majority may be the side that is wrong, so it keeps its data.
+    fn is_outvoted(&self) -> bool {
         if !self.survey.sightings.lock().values().any(|sighting| sighting.differs) {
-            return;
+            return false;
         }
-        let voters: Vec<_> = self.members().into_iter().filter(|member| member.role != Role::Learner).collect();
-        if 2 * voters.iter().filter(|voter| voter.sighting.differs).count() > voters.len() {
-            self.state.state.lock().damaged("this replica's results differ from those of the majority");
-        }
+        let voters = self.voters();
+        2 * voters.iter().filter(|voter| voter.sighting.differs).count() > voters.len()
     }
 }

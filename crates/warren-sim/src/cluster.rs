@@ -12,11 +12,11 @@ use tracing::Instrument;
 use warren_broker::{Broker, Credentials, Hashing, Login};
 use warren_core::access::User;
 use warren_core::{Error, NodeId, Version};
-use warren_raft::{Peers, Stop};
+use warren_raft::{Peers, ScrubPace, Stop, Timeouts};
 
 use crate::dice::pick;
 use crate::disk::{Platter, SimDisk};
-use crate::network::{Network, Port};
+use crate::network::{Listener, Network, Port};
 use crate::upgrade::Upgrade;
 use warren_core::storage::stored_version;
 
@@ -87,8 +87,12 @@ impl Cluster {
 
     /// Does nothing to a node that runs, or whose data is too new for its build.
     pub async fn start(self: &Arc<Self>, id: NodeId) {
+        self.try_start(id).await.unwrap_or_else(|stop| panic!("node {id} does not start: {stop}"));
+    }
+
+    pub async fn try_start(self: &Arc<Self>, id: NodeId) -> Result<(), Stop> {
         if self.broker(id).is_some() {
-            return;
+            return Ok(());
         }
         let (platter, offset_ms, newest) =
             self.with_node(id, |node| (node.platter.clone(), node.clock_offset_ms.clone(), node.newest));
@@ -99,13 +103,13 @@ impl Cluster {
                 "node {id} has data that is newer than it says"
             );
             if platter.version > newest {
-                return;
+                return Ok(());
             }
             if newest == Version::NEWEST {
                 self.upgrade.note_new_build_on(platter.identity.raft_id);
             }
         }
-        let disk = SimDisk::mount(platter, self.upgrade.clone());
+        let disk = SimDisk::mount(platter.clone(), self.upgrade.clone());
         let (crashed, began) = (CancellationToken::new(), self.began);
         let transport = Arc::new(Port {
             network: self.network.clone(),
@@ -118,9 +122,11 @@ impl Cluster {
                 addresses: self.ids().into_iter().map(|id| (id, id.to_string())).collect(),
                 transport,
                 newest,
+                timeouts: Timeouts::default(),
             },
             checkpoint_bytes: pick(&[2_000, 50_000, 32 << 20]),
             retention_bytes: pick(&[0, 0, 1 << 30]),
+            scrub: ScrubPace { bytes_per_second: 1 << 20, pause: Duration::from_secs(10) },
             wall_clock: Arc::new(move || offset_ms.load(Ordering::Relaxed) + began.elapsed().as_millis() as u64),
         };
         let config = warren_broker::Config {
@@ -138,8 +144,11 @@ impl Cluster {
         };
         let span = tracing::info_span!("node", %id);
         let started = Broker::start(config, replication, Arc::new(disk.clone())).instrument(span.clone()).await;
-        let broker = started.unwrap_or_else(|stop| panic!("node {id} does not start: {stop}"));
-        self.network.lock().listeners.insert(id, (broker.replica().clone(), crashed.clone()));
+        let broker = started?;
+        self.network
+            .lock()
+            .listeners
+            .insert(id, Listener { replica: broker.replica().clone(), crashed: crashed.clone(), platter });
         self.with_node(id, |node| {
             node.process = Some(Process { broker: broker.clone(), disk, crashed: crashed.clone() })
         });
@@ -159,10 +168,17 @@ impl Cluster {
                 }
                 // Raft is stopped on purpose at the end of a shutdown.
                 Some(Stop::Failed(cause)) => assert!(cause.contains("stopped"), "node {id} has failed: {cause}"),
+                Some(Stop::Damaged(cause) | Stop::Disputed(cause)) => panic!("node {id} has given up: {cause}"),
             }
             broker.replica().abandon().await;
         };
         tokio::spawn(run.instrument(span));
+        Ok(())
+    }
+
+    /// Does nothing to a node that is down.
+    pub fn with_disk(&self, id: NodeId, change: impl FnOnce(&SimDisk)) {
+        self.with_node(id, |node| node.process.as_ref().map(|process| change(&process.disk)));
     }
 
     pub async fn start_all(self: &Arc<Self>) {

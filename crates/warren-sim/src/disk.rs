@@ -3,18 +3,23 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until};
 use warren_core::storage::{Changes, Key, MemoryStorage, Storage};
 use warren_core::{NodeId, Version};
-use warren_store::{Chunk, Disk, Identity, LogChange, LogDisk, Note, OnSynced, StateDisk};
+use warren_format::{decode, log};
+use warren_store::{Chunk, Disk, Identity, LogChange, LogDisk, Note, OnSynced, Scrub, Scrubbed, StateDisk};
 
 use crate::dice::{pause_ms, within};
 use crate::upgrade::Upgrade;
+
+pub const USUAL_SYNC_MS: Range<u64> = 0..3;
 
 /// What survives a crash.
 pub struct Platter {
@@ -37,6 +42,31 @@ impl Platter {
         }))
     }
 
+    /// As a snapshot of the volume would keep it.
+    pub fn copy(&self) -> Arc<Mutex<Self>> {
+        let state = MemoryStorage::default();
+        state.entries().clone_from(&self.state.entries());
+        Arc::new(Mutex::new(Self {
+            entries: self.entries.clone(),
+            notes: self.notes.clone(),
+            state: state.into(),
+            ..*self
+        }))
+    }
+
+    /// Loses an entry that is not the last, if there is one. A lost end is for the store to notice.
+    pub fn make_hole(&mut self) -> bool {
+        let Some(before_last) = self.entries.len().checked_sub(1).filter(|count| *count > 0) else { return false };
+        let lost = self.entries.keys().nth(within(0..before_last as u64) as usize).copied();
+        lost.and_then(|index| self.entries.remove(&index)).is_some()
+    }
+
+    /// The term and the candidate of the vote that a crash would leave.
+    pub fn synced_vote(&self) -> Option<(u64, u64)> {
+        let vote: log::Vote = decode(self.notes.get(&Note::Vote)?).expect("a vote decodes");
+        Some((vote.leader.term, vote.leader.raft_id))
+    }
+
     fn write_log(&mut self, changes: Vec<LogChange>) {
         for change in changes {
             match change {
@@ -56,7 +86,8 @@ struct Mount {
     platter: Arc<Mutex<Platter>>,
     upgrade: Arc<Upgrade>,
     crashed: AtomicBool,
-    slowest_sync_ms: AtomicU64,
+    sync_ms: Mutex<Range<u64>>,
+    hangs_until: Mutex<Instant>,
     unsynced_log: Mutex<VecDeque<(Vec<LogChange>, OnSynced)>>,
     /// Each with the state that it is for.
     unsynced_state: Mutex<VecDeque<(Arc<MemoryStorage>, Changes)>>,
@@ -69,14 +100,19 @@ impl SimDisk {
             platter,
             upgrade,
             crashed,
-            slowest_sync_ms: AtomicU64::new(3),
+            sync_ms: Mutex::new(USUAL_SYNC_MS),
+            hangs_until: Mutex::new(Instant::now()),
             unsynced_log,
             unsynced_state,
         }))
     }
 
-    pub fn set_slowest_sync(&self, ms: u64) {
-        self.0.slowest_sync_ms.store(ms, Ordering::Relaxed);
+    pub fn set_sync_time(&self, ms: Range<u64>) {
+        *self.0.sync_ms.lock() = ms;
+    }
+
+    pub fn hang(&self, duration: Duration) {
+        *self.0.hangs_until.lock() = Instant::now() + duration;
     }
 
     /// Keeps a random prefix of the unsynced writes.
@@ -95,7 +131,11 @@ impl SimDisk {
 
     /// Never returns to a process that has crashed.
     async fn take_time(&self) {
-        pause_ms(0..self.0.slowest_sync_ms.load(Ordering::Relaxed)).await;
+        let (sync_ms, hangs_until) = (self.0.sync_ms.lock().clone(), *self.0.hangs_until.lock());
+        pause_ms(sync_ms).await;
+        if hangs_until > Instant::now() {
+            sleep_until(hangs_until).await;
+        }
         if self.has_crashed() {
             std::future::pending::<()>().await;
         }
@@ -177,7 +217,11 @@ impl LogDisk for SimDisk {
     }
 
     async fn read(&self, indexes: Range<u64>, _: usize) -> Vec<Vec<u8>> {
-        self.take_time().await;
+        // A disk that is slow to sync still reads at once.
+        pause_ms(USUAL_SYNC_MS).await;
+        if self.has_crashed() {
+            std::future::pending::<()>().await;
+        }
         // Short reads, as large entries would cause.
         self.0
             .platter
@@ -193,7 +237,26 @@ impl LogDisk for SimDisk {
         self.0.platter.lock().entries.values().map(|entry| entry.len() as u64).sum()
     }
 
+    fn damaged(&self, cause: &str) -> ! {
+        panic!("the log is damaged: {cause}")
+    }
+
     async fn reclaim(&self, _: u64) {}
+}
+
+/// There are no checksums here to fail.
+#[async_trait]
+impl Scrub for SimDisk {
+    async fn scrub(&self, _: Option<Vec<u8>>) -> Result<Scrubbed, String> {
+        Ok(Scrubbed { bytes: 0, next: None })
+    }
+}
+
+#[async_trait]
+impl Scrub for SimState {
+    async fn scrub(&self, from: Option<Vec<u8>>) -> Result<Scrubbed, String> {
+        self.disk.scrub(from).await
+    }
 }
 
 struct SimState {

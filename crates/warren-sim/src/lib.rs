@@ -7,6 +7,7 @@ mod cluster;
 mod dice;
 mod disk;
 pub mod fuzz;
+mod hazards;
 mod ledger;
 mod network;
 mod once;

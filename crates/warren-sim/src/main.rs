@@ -1,6 +1,7 @@
 //! Runs many seeds, or replays one with its log.
 
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use clap::Parser;
 use tracing_subscriber::EnvFilter;
@@ -23,9 +24,25 @@ fn main() -> ExitCode {
         let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "info,openraft=off".into());
         tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).without_time().init();
     }
+    // Each seed has a thread's runtime and dice to itself, so they can run side by side.
+    let next = AtomicU64::new(seed);
+    let run_seeds = || {
+        let mut total = Report::default();
+        for seed in
+            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|next| *next < seed + count)
+        {
+            total += simulate(seed).inspect_err(|_| next.store(u64::MAX / 2, Ordering::Relaxed))?;
+        }
+        Ok::<_, String>(total)
+    };
+    let outcomes: Vec<_> = std::thread::scope(|scope| {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let threads: Vec<_> = (0..cores).map(|_| scope.spawn(run_seeds)).collect();
+        threads.into_iter().map(|thread| thread.join().expect("a seed's panic is caught")).collect()
+    });
     let mut total = Report::default();
-    for seed in seed..seed + count {
-        match simulate(seed) {
+    for outcome in outcomes {
+        match outcome {
             Ok(report) => total += report,
             Err(broken) => {
                 println!("FAILED {broken}");

@@ -1,7 +1,7 @@
 //! A network of ordered streams that can be slow, be cut in either direction, break, and repeat a whole call.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -12,17 +12,49 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use warren_core::NodeId;
+use warren_format::decode;
+use warren_format::peer::{Call, Envelope, VoteReply};
 use warren_raft::{CallError, Frames, Lane, Replica, Replies, Transport};
 
 use crate::dice::{one_in, pause_ms};
+use crate::disk::Platter;
 use crate::upgrade::Upgrade;
 
 /// How long a stream outlasts a cut, as with the real keepalives.
 const KEEPALIVE: Duration = Duration::from_secs(4);
 
+/// A process that answers calls.
+#[derive(Clone)]
+pub struct Listener {
+    pub replica: Arc<Replica>,
+    pub crashed: CancellationToken,
+    pub platter: Arc<Mutex<Platter>>,
+}
+
+impl Listener {
+    /// Panics if a vote is granted that a crash could undo. Such a crash seldom comes just in time to do harm.
+    fn serve(&self, frames: Frames) -> Replies {
+        let is_vote = Arc::new(OnceLock::new());
+        let (first_is_vote, platter) = (is_vote.clone(), self.platter.clone());
+        let frames = frames.inspect(move |frame| {
+            first_is_vote
+                .get_or_init(|| decode(frame).is_ok_and(|first: Envelope| matches!(first.call, Call::Vote(_))));
+        });
+        let check = move |reply: &Bytes| {
+            if is_vote.get() == Some(&true)
+                && let Ok(VoteReply { vote, granted: true, .. }) = decode(reply)
+            {
+                let is_synced = platter.lock().synced_vote() >= Some((vote.leader.term, vote.leader.raft_id));
+                assert!(is_synced, "a vote was answered before it was synced");
+            }
+        };
+        self.replica.serve(frames.boxed()).inspect_ok(check).boxed()
+    }
+}
+
 #[derive(Default)]
 pub struct Network {
-    pub listeners: BTreeMap<NodeId, (Arc<Replica>, CancellationToken)>,
+    pub listeners: BTreeMap<NodeId, Listener>,
     /// The first cannot call the second.
     pub cuts: BTreeSet<(NodeId, NodeId)>,
     pub extra_delay_ms: u64,
@@ -81,8 +113,8 @@ fn receive<T: Send + 'static>(mut receiver: mpsc::UnboundedReceiver<T>) -> strea
 async fn repeat(link: Link, frames: Arc<Mutex<Vec<Bytes>>>) {
     pause_ms(0..2000).await;
     let (listener, frames) = (link.network.lock().listeners.get(&link.ends.1).cloned(), frames.lock().clone());
-    if let Some((replica, crashed)) = listener {
-        crashed.run_until_cancelled(replica.serve(stream::iter(frames).boxed()).count()).await;
+    if let Some(listener) = listener {
+        listener.crashed.run_until_cancelled(listener.serve(stream::iter(frames).boxed()).count()).await;
     }
 }
 
@@ -94,8 +126,7 @@ impl Transport for Port {
             ends: (self.node, NodeId(address.parse().expect("addresses are numbers"))),
         };
         link.cross(Duration::from_secs(1)).await?;
-        let (replica, callee_crashed) =
-            self.network.lock().listeners.get(&link.ends.1).cloned().ok_or(CallError::Refused)?;
+        let callee = self.network.lock().listeners.get(&link.ends.1).cloned().ok_or(CallError::Refused)?;
         if self.network.lock().unreliable && one_in(20) {
             let copy = Arc::new(Mutex::new(Vec::new()));
             tokio::spawn(repeat(link.clone(), copy.clone()));
@@ -114,10 +145,10 @@ impl Transport for Port {
             let ended = tokio::select! {
                 biased;
                 () = caller_crashed.cancelled() => reset(),
-                () = callee_crashed.cancelled() => reset(),
+                () = callee.crashed.cancelled() => reset(),
                 () = to_caller.closed() => reset(),
                 broken = outward => broken,
-                ended = link.carry(replica.serve(receive(requests)), to_caller.clone()) => ended,
+                ended = link.carry(callee.serve(receive(requests)), to_caller.clone()) => ended,
             };
             if let Err(error) = ended {
                 to_caller.send(Err(error)).ok();

@@ -15,6 +15,8 @@ use warren_core::{NodeId, Version};
 use crate::clients::{Clients, Job, declare, declare_topology, open_line, publish};
 use crate::cluster::{CLOCK_START_MS, Cluster};
 use crate::dice::{one_in, pause_ms, pick, within};
+use crate::disk::USUAL_SYNC_MS;
+use crate::hazards;
 use crate::ledger::{DEAD, LEFT, RIGHT};
 
 const STORM: Duration = Duration::from_secs(30);
@@ -70,11 +72,12 @@ enum Fault {
     Delay,
     Unreliable,
     SlowDisk,
+    HungDisk,
     JumpClock,
     MoveLeader,
 }
 
-async fn until(what: &str, done: impl Fn() -> bool) -> Result<(), String> {
+pub async fn until(what: &str, done: impl Fn() -> bool) -> Result<(), String> {
     let began = Instant::now();
     while !done() {
         if began.elapsed() > PATIENCE {
@@ -93,7 +96,7 @@ async fn line(cluster: &Cluster) -> Result<Line, String> {
 pub async fn run() -> Result<Report, String> {
     let upgrading = one_in(2);
     let cluster = Cluster::new(pick(&[1, 3, 3, 3, 3, 5]), if upgrading { Version::V1 } else { Version::NEWEST });
-    let gentle = cluster.ids().len() > 1 && one_in(5);
+    let gentle = cluster.ids().len() > 1 && one_in(3);
     cluster.start_all().await;
     until("the cluster has formed", || cluster.all_ready()).await?;
     if cluster.upgrade.has_switched() == upgrading {
@@ -142,10 +145,11 @@ async fn take_turns(cluster: &Arc<Cluster>, upgrading: bool) -> Result<u64, Stri
     let (began, mut faults) = (Instant::now(), 0);
     while began.elapsed() < STORM {
         let node = cluster.leader().filter(|_| one_in(2)).unwrap_or(pick(&cluster.ids()));
-        match within(0..if upgrading { 9 } else { 3 }) {
+        match within(0..if upgrading { 12 } else { 6 }) {
             0 => cluster.crash(node),
             1 => cluster.wipe(node, false),
             2 => cluster.shut_down(node).await,
+            3..6 => hazards::strike(cluster, node).await?,
             _ => cluster.step_of_upgrade().await?,
         }
         pause_ms(0..4000).await;
@@ -169,8 +173,8 @@ async fn storm(cluster: &Arc<Cluster>, upgrading: bool) -> Result<u64, String> {
         pause_ms(0..pick(&[100, 1000, 3000])).await;
         let node = cluster.leader().filter(|_| one_in(2)).unwrap_or(pick(&cluster.ids()));
         let harmful = [
-            Crash, ShutDown, CrashAll, Replace, Replace, Isolate, CutOneWay, Delay, Unreliable, SlowDisk, JumpClock,
-            MoveLeader,
+            Crash, ShutDown, CrashAll, Replace, Replace, Isolate, CutOneWay, Delay, Unreliable, SlowDisk, HungDisk,
+            JumpClock, MoveLeader,
         ];
         let fault = if one_in(2) { pick(&harmful) } else { pick(&[StartAll, Heal]) };
         tracing::info!(at = ?cluster.began.elapsed(), %node, ?fault, "FAULT");
@@ -192,9 +196,6 @@ async fn storm(cluster: &Arc<Cluster>, upgrading: bool) -> Result<u64, String> {
 
 async fn inject(cluster: &Arc<Cluster>, fault: Fault, node: NodeId, removes: bool) {
     let (ids, broker) = (cluster.ids(), cluster.broker(node).map(|(broker, _)| broker));
-    let set_sync = |node, ms| {
-        cluster.with_node(node, |node| node.process.iter().for_each(|process| process.disk.set_slowest_sync(ms)))
-    };
     match (fault, broker) {
         (Fault::Crash, _) => cluster.crash(node),
         (Fault::ShutDown, _) => cluster.shut_down(node).await,
@@ -213,13 +214,14 @@ async fn inject(cluster: &Arc<Cluster>, fault: Fault, node: NodeId, removes: boo
         }
         (Fault::CutOneWay, _) => cluster.network.lock().cuts.extend([(node, pick(&ids))]),
         (Fault::Heal, _) => {
-            ids.into_iter().for_each(|node| set_sync(node, 3));
+            ids.into_iter().for_each(|node| cluster.with_disk(node, |disk| disk.set_sync_time(USUAL_SYNC_MS)));
             let mut network = cluster.network.lock();
             (network.cuts, network.extra_delay_ms, network.unreliable) = Default::default();
         }
         (Fault::Delay, _) => cluster.network.lock().extra_delay_ms = pick(&[10, 60, 400]),
         (Fault::Unreliable, _) => cluster.network.lock().unreliable = true,
-        (Fault::SlowDisk, _) => set_sync(node, pick(&[30, 300, 2000])),
+        (Fault::SlowDisk, _) => cluster.with_disk(node, |disk| disk.set_sync_time(0..pick(&[30, 300, 2000]))),
+        (Fault::HungDisk, _) => cluster.with_disk(node, |disk| disk.hang(Duration::from_millis(within(500..8000)))),
         (Fault::JumpClock, _) => {
             cluster.with_node(node, |node| {
                 node.clock_offset_ms.store(CLOCK_START_MS - 3_600_000 + within(0..7_200_000), Ordering::Relaxed)

@@ -14,10 +14,12 @@ use crate::log::RocksLog;
 use crate::manifest::Manifest;
 use crate::rocks::Sizes;
 use crate::state::RocksState;
+use crate::sync_mark::SyncMark;
 use crate::{Disk, Identity, LogDisk, StateDisk};
 
 const LOCK: &str = "LOCK";
 const SET_ASIDE: &str = "set-aside";
+const DISPUTED: &str = "DISPUTED";
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -29,8 +31,8 @@ pub enum OpenError {
     Locked(PathBuf),
     #[error("the data directory {dir} is not Warren's: it holds {file:?} and no {}", Manifest::FILE)]
     Foreign { dir: PathBuf, file: String },
-    #[error("{path} is damaged: {error}")]
-    Manifest { path: PathBuf, error: serde_json::Error },
+    #[error("{path} is damaged: {cause}")]
+    Manifest { path: PathBuf, cause: String },
     #[error(
         "the data directory {dir} has format {format}, but this build knows only up to {}: upgrade Warren",
         Version::NEWEST
@@ -40,6 +42,11 @@ pub enum OpenError {
     OtherNode { dir: PathBuf, owner: NodeId, node: NodeId },
     #[error("the data in {dir} is damaged: {cause}")]
     Damaged { dir: PathBuf, cause: String },
+    #[error(
+        "the data in {dir} disagrees with the cluster's, and may be the only good copy: {cause}. Keep it with \
+         `warren cluster recover`, or give it up with `warren cluster rejoin`"
+    )]
+    Disputed { dir: PathBuf, cause: String },
 }
 
 impl OpenError {
@@ -61,6 +68,8 @@ pub struct DataDir {
     pub(crate) halt: Halt,
     pub(crate) sizes: Sizes,
     manifest: Mutex<Manifest>,
+    /// Held while a new manifest is synced, so that readers of the present one need not wait for the disk.
+    writing_manifest: Mutex<()>,
     _lock: File,
 }
 
@@ -85,6 +94,9 @@ impl DataDir {
         if !names.iter().any(|name| name == Manifest::FILE)
             && let Some(file) = names.iter().find(|name| !expected(name))
         {
+            if path.join(RocksLog::DIRECTORY).join(SyncMark::FILE).exists() {
+                return Err(OpenError::Manifest { path: path.join(Manifest::FILE), cause: "it is missing".into() });
+            }
             return Err(OpenError::Foreign { dir: path.into(), file: file.clone() });
         }
         let lock = File::create(path.join(LOCK)).map_err(&io)?;
@@ -112,6 +124,7 @@ impl DataDir {
             halt: Halt::new(path),
             sizes,
             manifest: Mutex::new(manifest),
+            writing_manifest: Mutex::default(),
             _lock: lock,
         }))
     }
@@ -125,7 +138,36 @@ impl DataDir {
         self.manifest.lock().state.is_none()
     }
 
+    pub(crate) fn version(&self) -> Version {
+        self.manifest.lock().version
+    }
+
+    /// Stops the process. The next start finds the data damaged, and may heal it.
+    pub fn stop_as_damaged(&self, cause: &str) -> ! {
+        self.halt.damaged(cause)
+    }
+
+    /// Notes that the data is whole but disagrees with the cluster's, so that no start uses it or gives it up until an
+    /// operator has decided. Returns what each start will say.
+    pub fn dispute(&self, cause: String) -> OpenError {
+        // If this fails, the next start runs into the disagreement itself.
+        fs::write(self.path.join(DISPUTED), &cause).ok();
+        OpenError::Disputed { dir: self.path.clone(), cause }
+    }
+
+    pub fn end_dispute(&self) -> io::Result<()> {
+        let file = self.path.join(DISPUTED);
+        if file.exists() { fs::remove_file(file) } else { Ok(()) }
+    }
+
     pub fn open(self: &Arc<Self>) -> Result<Arc<dyn Disk>, OpenError> {
+        match fs::read_to_string(self.path.join(DISPUTED)) {
+            Ok(cause) if !self.is_new() => Err(OpenError::Disputed { dir: self.path.clone(), cause }),
+            _ => self.open_even_if_disputed(),
+        }
+    }
+
+    pub fn open_even_if_disputed(self: &Arc<Self>) -> Result<Arc<dyn Disk>, OpenError> {
         let io = OpenError::io(&self.path);
         let current = self.manifest.lock().state;
         if current.is_none() {
@@ -144,6 +186,11 @@ impl DataDir {
         for name in names_in(&self.path).map_err(&io)? {
             if name.starts_with(RocksState::PREFIX) && name != RocksState::directory(generation) {
                 fs::remove_dir_all(self.path.join(name)).map_err(&io)?;
+            } else if name.starts_with(SET_ASIDE) {
+                tracing::warn!(
+                    "{} holds data that this node gave up: delete it once nothing is missed",
+                    self.path.join(name).display()
+                );
             }
         }
         let states = Mutex::new(States { last_generation: generation, at_start: Some(state) });
@@ -156,25 +203,30 @@ impl DataDir {
         self.update(|manifest| *manifest = Manifest::new(identity));
     }
 
-    /// Moves away the databases of an earlier identity. Only the latest are kept, so that they cannot fill the disk.
+    /// Moves away the databases of an earlier identity. Those that were moved before stay too, under a number.
     fn clear(&self) -> io::Result<()> {
         let mut names = names_in(&self.path)?;
-        names.retain(|name| is_database(name) || self.path.join(name) == Halt::damage_file(&self.path));
+        names.retain(|name| {
+            is_database(name) || name == DISPUTED || self.path.join(name) == Halt::damage_file(&self.path)
+        });
         if names.is_empty() {
             return Ok(());
         }
         let aside = self.path.join(SET_ASIDE);
         if aside.exists() {
-            fs::remove_dir_all(&aside)?;
+            let mut numbered = (1..).map(|number| self.path.join(format!("{SET_ASIDE}-{number}")));
+            fs::rename(&aside, numbered.find(|path| !path.exists()).expect("the numbers do not end"))?;
         }
         fs::create_dir(&aside)?;
         names.iter().try_for_each(|name| fs::rename(self.path.join(name), aside.join(name)))
     }
 
     pub(crate) fn update(&self, change: impl FnOnce(&mut Manifest)) {
-        let mut manifest = self.manifest.lock();
+        let _one_at_a_time = self.writing_manifest.lock();
+        let mut manifest = *self.manifest.lock();
         change(&mut manifest);
         manifest.write(&self.path).unwrap_or_else(|error| self.halt.failed("write the manifest", error));
+        *self.manifest.lock() = manifest;
     }
 
     pub(crate) fn current_state(&self) -> Option<u64> {
@@ -203,7 +255,7 @@ impl Disk for RocksDisk {
     }
 
     fn version(&self) -> Version {
-        self.dir.manifest.lock().version
+        self.dir.version()
     }
 
     fn raise_version(&self, version: Version) {

@@ -1,16 +1,17 @@
 //! A node's disk: the Raft log and the machine's state, in two RocksDB instances.
 //!
 //! The layers above see only the traits in this file, which the simulator also implements. This crate must not
-//! know about protocols, or what is in an entry. No operation returns an error: a node whose disk fails, or
+//! know about protocols, or what is in an entry. Only the scrubber's reads return an error: a node whose disk fails, or
 //! gives back anything but what was written, stops with the cause.
 
+mod chain;
 mod data_dir;
 mod halt;
 mod log;
 mod manifest;
-mod padding;
 mod read_ahead;
 mod rocks;
+mod scrub;
 mod state;
 mod sync_mark;
 
@@ -25,6 +26,7 @@ use warren_format::{Version, convert, peer};
 
 pub use data_dir::{DataDir, OpenError};
 pub use halt::exit;
+pub use rocks::most_open_files;
 
 /// The Raft group. There is one, but keys and calls name it, so that there can be more without a new format.
 pub const GROUP: u32 = 0;
@@ -65,6 +67,8 @@ pub trait Disk: Send + Sync {
 pub enum Note {
     Vote = 0,
     Purged = 1,
+    /// An entry that is known to be committed. Later ones may be too.
+    Committed = 2,
 }
 
 #[derive(Clone, Debug)]
@@ -76,8 +80,21 @@ pub enum LogChange {
 
 pub type OnSynced = Box<dyn FnOnce() + Send>;
 
+/// A part of a database that has been read and found whole.
+pub struct Scrubbed {
+    pub bytes: u64,
+    /// Where to go on, unless that was the last part.
+    pub next: Option<Vec<u8>>,
+}
+
 #[async_trait]
-pub trait LogDisk: Send + Sync {
+pub trait Scrub {
+    /// Reads one part, or with `None` the first. The error is the damage that it has found, and stops nothing.
+    async fn scrub(&self, from: Option<Vec<u8>>) -> Result<Scrubbed, String>;
+}
+
+#[async_trait]
+pub trait LogDisk: Scrub + Send + Sync {
     /// Writes the changes all or nothing, after those submitted before, and calls back once they are synced.
     fn submit(&self, changes: Vec<LogChange>, on_synced: OnSynced);
     fn note(&self, note: Note) -> Option<Vec<u8>>;
@@ -85,6 +102,8 @@ pub trait LogDisk: Send + Sync {
     /// Stops after the entry that reaches `max_bytes`.
     async fn read(&self, indexes: Range<u64>, max_bytes: usize) -> Vec<Vec<u8>>;
     fn disk_bytes(&self) -> u64;
+    /// Stops the node, because what it has read makes no sense.
+    fn damaged(&self, cause: &str) -> !;
     /// Gives disk back, if it takes much more than the `live_bytes` that it holds.
     async fn reclaim(&self, live_bytes: u64);
 }
@@ -93,7 +112,7 @@ pub trait LogDisk: Send + Sync {
 pub type Chunk = Vec<(Key, Vec<u8>)>;
 
 #[async_trait]
-pub trait StateDisk: Storage {
+pub trait StateDisk: Scrub + Storage {
     /// Readable at once, but lost in a crash until [`Self::sync`]. A crash keeps a prefix of the writes.
     async fn write(&self, changes: Changes);
     async fn sync(&self);

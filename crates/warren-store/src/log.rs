@@ -11,10 +11,10 @@ use prometheus::{Histogram, exponential_buckets, register_histogram};
 use rocksdb::properties::{CUR_SIZE_ACTIVE_MEM_TABLE, NUM_IMMUTABLE_MEM_TABLE};
 use rocksdb::{DB, DBRecoveryMode, FlushOptions, ReadOptions, WriteBatch, WriteOptions};
 
+use crate::chain::Chain;
 use crate::halt::Halt;
-use crate::padding::Padding;
 use crate::sync_mark::SyncMark;
-use crate::{DataDir, GROUP, LogChange, LogDisk, Note, OnSynced, OpenError, rocks};
+use crate::{DataDir, GROUP, LogChange, LogDisk, Note, OnSynced, OpenError, Scrub, Scrubbed, rocks, scrub};
 
 static SYNC_SECONDS: LazyLock<Histogram> = LazyLock::new(|| {
     let buckets = exponential_buckets(0.000_125, 2.0, 15).expect("the buckets rise");
@@ -59,11 +59,12 @@ impl RocksLog {
         let mut options = rocks::options(create, dir.sizes.log_buffer, 2 << 20);
         options.set_level_zero_file_num_compaction_trigger(2);
         options.set_max_write_buffer_number(2);
-
-        // With `Padding`, the options that track, recycle or make write-ahead files in advance must stay off.
         // This drops everything from the first bad record on. The mark shows whether any of that was synced.
         options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
-        let db = Arc::new(DB::open(&options, &path).map_err(OpenError::database(&dir.path))?);
+        // Each write-ahead file then says where the one before it ended. The Rust binding has no setter for this.
+        let tracking = options.get_options_from_string("track_and_verify_wals=true");
+        let tracking = tracking.map_err(OpenError::database(&dir.path))?;
+        let db = Arc::new(DB::open(&tracking, &path).map_err(OpenError::database(&dir.path))?);
         let opened = if create { SyncMark::create(&path).map(|mark| (mark, 0)) } else { SyncMark::open(&path) };
         let (mark, synced) = opened.map_err(|error| match error.kind() {
             ErrorKind::NotFound | ErrorKind::UnexpectedEof | ErrorKind::InvalidData => {
@@ -81,7 +82,7 @@ impl RocksLog {
         let writer = Writer {
             db: db.clone(),
             mark,
-            padding: Padding::new(path),
+            chain: Chain::open(&db, dir, "the log")?,
             halt: dir.halt.clone(),
             flush_bytes: dir.sizes.log_buffer as u64 / 4,
         };
@@ -108,7 +109,7 @@ impl Drop for RocksLog {
 struct Writer {
     db: Arc<DB>,
     mark: SyncMark,
-    padding: Padding,
+    chain: Chain,
     halt: Halt,
     /// A flush leaves out what has been purged. So the moment for one is just after a purge, when little else is in
     /// the write buffer, and most entries never reach a table.
@@ -127,7 +128,7 @@ impl Writer {
         while let Ok(first) = inbox.recv() {
             let (changes, bytes, waiting) = Self::gather(first, inbox);
             let purges = changes.iter().any(|change| matches!(change, LogChange::Note(Note::Purged, _)));
-            let mut batch = WriteBatch::with_capacity_bytes(bytes);
+            let mut batch = WriteBatch::with_capacity_bytes(bytes + 64);
             for change in changes {
                 match change {
                     LogChange::Append(index, entry) => batch.put(entry_key(index), entry),
@@ -135,14 +136,13 @@ impl Writer {
                     LogChange::Note(note, value) => batch.put(note_key(note), value),
                 }
             }
-            let batch_bytes = batch.size_in_bytes() as u64;
+            self.chain.extend(&mut batch);
             let written = SYNC_SECONDS.observe_closure_duration(|| rocks::write(&self.db, batch, &synced, &stalls));
             self.halt.unless_ok("sync the log", written);
             self.mark
                 .set(self.db.latest_sequence_number())
                 .unwrap_or_else(|error| self.halt.failed("mark the log", error));
             waiting.into_iter().for_each(|on_synced| on_synced());
-            self.padding.after_write(batch_bytes);
             let number = |property| self.db.property_int_value(property).ok().flatten().unwrap_or(0);
             // With another flush under way, this one would wait for it.
             if purges && number(CUR_SIZE_ACTIVE_MEM_TABLE) >= self.flush_bytes && number(NUM_IMMUTABLE_MEM_TABLE) == 0 {
@@ -206,6 +206,10 @@ impl LogDisk for RocksLog {
         rocks::disk_bytes(&self.db)
     }
 
+    fn damaged(&self, cause: &str) -> ! {
+        self.halt.damaged(cause)
+    }
+
     async fn reclaim(&self, live_bytes: u64) {
         let (db, sizes, halt) = (self.db.clone(), self.sizes, self.halt.clone());
         let sequence = db.latest_sequence_number();
@@ -218,5 +222,20 @@ impl LogDisk for RocksLog {
             rocks::reclaim(&db, live_bytes, sizes, &halt);
         })
         .await;
+    }
+}
+
+#[async_trait]
+impl Scrub for RocksLog {
+    async fn scrub(&self, from: Option<Vec<u8>>) -> Result<Scrubbed, String> {
+        let (db, halt) = (self.db.clone(), self.halt.clone());
+        rocks::blocking(move || {
+            // Nothing reads a write-ahead file before the next start. This replaces it with a table, which is read.
+            if from.is_none() {
+                halt.unless_ok("flush the log", db.flush());
+            }
+            scrub::read_part(&db, from)
+        })
+        .await
     }
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use warren_core::NodeId;
 use warren_format::Version;
 use warren_format::file::{self, AnyManifest, Owner};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{Identity, OpenError};
 
@@ -16,6 +17,10 @@ pub(crate) struct Manifest {
     pub identity: Identity,
     /// The number in the name of the state's directory. `None` until both databases have been made.
     pub state: Option<u64>,
+}
+
+fn checksum(form: file::Manifest) -> u64 {
+    xxh3_64(&serde_json::to_vec(&file::Manifest { checksum: None, ..form }).expect("plain data always encodes"))
 }
 
 impl Manifest {
@@ -32,12 +37,17 @@ impl Manifest {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             read => read.map_err(OpenError::io(dir))?,
         };
-        let unreadable = |error| OpenError::Manifest { path: dir.join(Self::FILE), error };
+        let unreadable =
+            |error: serde_json::Error| OpenError::Manifest { path: dir.join(Self::FILE), cause: error.to_string() };
         let AnyManifest { format } = serde_json::from_slice(&text).map_err(unreadable)?;
         if format > Version::NEWEST {
             return Err(OpenError::NewerFormat { dir: dir.into(), format });
         }
-        let file::Manifest { format, identity, state } = serde_json::from_slice(&text).map_err(unreadable)?;
+        let form: file::Manifest = serde_json::from_slice(&text).map_err(unreadable)?;
+        if form.checksum.is_some_and(|written| written != checksum(form)) {
+            return Err(OpenError::Manifest { path: dir.join(Self::FILE), cause: "checksum mismatch".into() });
+        }
+        let file::Manifest { format, identity, state, .. } = form;
         let Owner { node, raft_id, cluster, rejoining } = identity;
         Ok(Some(Self {
             version: format,
@@ -49,7 +59,8 @@ impl Manifest {
     pub fn write(&self, dir: &Path) -> io::Result<()> {
         let Identity { node, raft_id, cluster, rejoining } = self.identity;
         let identity = Owner { node: node.0, raft_id, cluster, rejoining };
-        let form = file::Manifest { format: self.version, identity, state: self.state };
+        let form = file::Manifest { format: self.version, identity, state: self.state, checksum: None };
+        let form = file::Manifest { checksum: Some(checksum(form)), ..form };
         let next: PathBuf = dir.join(Self::NEXT_FILE);
         let mut file = File::create(&next)?;
         file.write_all(&serde_json::to_vec_pretty(&form)?)?;

@@ -3,13 +3,16 @@
 use std::io;
 use std::path::Path;
 use std::sync::LazyLock;
-use std::time::Instant;
+use std::time::Duration;
 
 use prometheus::{Counter, CounterVec, register_counter_vec};
+use rocksdb::perf::{PerfContext, PerfMetric, PerfStatsLevel, set_perf_stats};
 use rocksdb::{
     BlockBasedOptions, BottommostLevelCompaction, Cache, CompactOptions, DB, DBCompressionType, LogLevel, Options,
-    WriteBatch, WriteOptions, properties,
+    WriteBatch, WriteOptions,
 };
+
+use rustix::process::{Resource, getrlimit};
 
 use crate::halt::Halt;
 
@@ -33,6 +36,16 @@ impl Sizes {
     }
 }
 
+/// The tables and blob files that each database keeps open.
+fn open_tables() -> u64 {
+    (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 8).clamp(32, 256)
+}
+
+/// The open files that sockets must leave to the databases, of which there are three while a snapshot is received.
+pub fn most_open_files() -> u64 {
+    3 * open_tables()
+}
+
 pub(crate) fn options(create: bool, buffer_bytes: usize, cache_bytes: usize) -> Options {
     let mut table = BlockBasedOptions::default();
     // Indexes grow with the backlog, so they are split into blocks, which the cache bounds.
@@ -54,7 +67,7 @@ pub(crate) fn options(create: bool, buffer_bytes: usize, cache_bytes: usize) -> 
     options.set_enable_blob_files(true);
     options.set_min_blob_size(512);
     options.set_blob_file_size(64 << 20);
-    options.set_max_open_files(256);
+    options.set_max_open_files(open_tables() as i32);
     options.set_max_file_opening_threads(1);
     // Steady write-back keeps a large flush from holding up the log's fsyncs.
     options.set_bytes_per_sync(4 << 20);
@@ -80,18 +93,20 @@ pub(crate) fn stall_seconds(database: &str) -> Counter {
     STALLS.with_label_values(&[database])
 }
 
-/// RocksDB's own statistics would tell the stalls too, but slow every operation.
+/// Counts the time for which RocksDB slows or stops this write. Its statistics would tell that too, but slow every read.
 pub(crate) fn write(
     db: &DB,
     batch: WriteBatch,
     options: &WriteOptions,
     stalls: &Counter,
 ) -> Result<(), rocksdb::Error> {
-    let signs = [properties::IS_WRITE_STOPPED, properties::ACTUAL_DELAYED_WRITE_RATE];
-    let stalled_at =
-        signs.into_iter().any(|sign| db.property_int_value(sign).ok().flatten() > Some(0)).then(Instant::now);
-    db.write_opt(batch, options)
-        .inspect(|()| stalled_at.into_iter().for_each(|at| stalls.inc_by(at.elapsed().as_secs_f64())))
+    let mut timers = PerfContext::default();
+    timers.reset();
+    set_perf_stats(PerfStatsLevel::EnableTimeExceptForMutex);
+    let written = db.write_opt(batch, options);
+    set_perf_stats(PerfStatsLevel::Disable);
+    stalls.inc_by(Duration::from_nanos(timers.metric(PerfMetric::WriteDelayTime)).as_secs_f64());
+    written
 }
 
 pub(crate) fn disk_bytes(db: &DB) -> u64 {
@@ -127,5 +142,31 @@ pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send 
         Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
         // The runtime is shutting down, and will drop the caller.
         Err(_) => std::future::pending().await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_stop_counts_as_a_stall_though_it_begins_during_the_write() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut options = options(true, 64 << 10, 1 << 20);
+        options.set_max_write_buffer_number(2);
+        // Nothing but a full set of write buffers holds a write back, and each write fills one.
+        options.set_disable_auto_compactions(true);
+        let db = DB::open(&options, dir.path()).unwrap();
+        let stalls = Counter::new("stalls", "Of the test").unwrap();
+        let mut unlogged = WriteOptions::default();
+        unlogged.disable_wal(true);
+        let put = |key: u32, bytes| {
+            let mut batch = WriteBatch::default();
+            batch.put(key.to_be_bytes(), vec![0; bytes]);
+            write(&db, batch, &unlogged, &stalls).unwrap();
+            stalls.get()
+        };
+        assert_eq!(put(0, 1), 0.0);
+        assert!((1..200).any(|key| put(key, 1 << 20) > 0.0));
     }
 }

@@ -13,9 +13,11 @@ use parking_lot::Mutex;
 use rocksdb::{DB, ReadOptions, WriteBatch, WriteOptions};
 use tokio::sync::{mpsc, oneshot};
 use warren_core::storage::{Changes, Key, Space, Storage};
+use warren_format::Version;
 
+use crate::chain::{self, Chain};
 use crate::read_ahead::{self, ReadAhead};
-use crate::{Chunk, DataDir, GROUP, OpenError, StateDisk, rocks};
+use crate::{Chunk, DataDir, GROUP, OpenError, Scrub, Scrubbed, StateDisk, rocks, scrub};
 
 const KEY_BYTES: usize = 4 + 8 + 16;
 const CHUNK_BYTES: usize = 1 << 20;
@@ -38,6 +40,7 @@ pub(crate) struct RocksState(Arc<Database>);
 
 struct Database {
     db: DB,
+    chain: Mutex<Chain>,
     stalls: prometheus::Counter,
     read_ahead: Mutex<ReadAhead>,
     /// Whether anything has been removed since disk was last reclaimed.
@@ -84,6 +87,7 @@ impl RocksState {
         options.set_target_file_size_base(32 << 20);
         let db = DB::open(&options, files.path()).map_err(OpenError::database(&dir.path))?;
         Ok(Self(Arc::new(Database {
+            chain: Mutex::new(Chain::open(&db, dir, "the state")?),
             db,
             stalls: rocks::stall_seconds("state"),
             read_ahead: Mutex::default(),
@@ -108,6 +112,11 @@ impl Database {
         self.has_garbage.fetch_or(!changes.removed.is_empty(), Ordering::Relaxed);
         changes.removed.into_iter().for_each(|key| batch.delete(encode_key(key)));
         changes.written.into_iter().for_each(|(key, value)| batch.put(encode_key(key), value));
+        let mut chain = self.chain.lock();
+        // The first release would take the chain's keys for the machine's, and send them with its snapshots.
+        if self.files.dir.version() > Version::V1 {
+            chain.extend(&mut batch);
+        }
         let mut options = WriteOptions::default();
         options.disable_wal(true);
         self.unless_ok("write the state", rocks::write(&self.db, batch, &options, &self.stalls));
@@ -137,6 +146,7 @@ impl Database {
     fn export(&self, pinned: oneshot::Sender<()>, mut requests: mpsc::Receiver<oneshot::Sender<Chunk>>) {
         let mut options = ReadOptions::default();
         options.fill_cache(false);
+        options.set_iterate_upper_bound(chain::PREFIX);
         let mut cursor = self.db.raw_iterator_opt(options);
         cursor.seek_to_first();
         pinned.send(()).ok();
@@ -207,5 +217,13 @@ impl StateDisk for RocksState {
             })
             .await;
         }
+    }
+}
+
+#[async_trait]
+impl Scrub for RocksState {
+    async fn scrub(&self, from: Option<Vec<u8>>) -> Result<Scrubbed, String> {
+        let database = self.0.clone();
+        rocks::blocking(move || scrub::read_part(&database.db, from)).await
     }
 }

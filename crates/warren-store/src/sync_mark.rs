@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 pub(crate) struct SyncMark(File);
 
 impl SyncMark {
-    const FILE: &str = "SYNCED";
+    pub const FILE: &str = "SYNCED";
 
     pub fn create(dir: &Path) -> io::Result<Self> {
         let mark = Self(File::create(dir.join(Self::FILE))?);

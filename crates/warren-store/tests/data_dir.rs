@@ -1,27 +1,29 @@
-use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::mpsc;
 
 use futures::StreamExt;
-use warren_core::NodeId;
 use warren_core::storage::{Changes, Space};
-use warren_store::{DataDir, Disk, LogChange, OpenError, StateDisk};
+use warren_core::{NodeId, Version};
+use warren_store::{DataDir, Disk, LogChange, Note, OpenError, Scrub, StateDisk};
 
 fn open(path: &Path) -> Result<std::sync::Arc<dyn Disk>, OpenError> {
     DataDir::lock(path, NodeId(1))?.open()
 }
 
 fn append(disk: &dyn Disk, index: u64, entry: Vec<u8>) {
+    write(disk, LogChange::Append(index, entry));
+}
+
+fn write(disk: &dyn Disk, change: LogChange) {
     let (synced, is_synced) = mpsc::channel();
-    disk.log().submit(vec![LogChange::Append(index, entry)], Box::new(move || synced.send(()).unwrap()));
+    disk.log().submit(vec![change], Box::new(move || synced.send(()).unwrap()));
     is_synced.recv().unwrap();
 }
 
 fn write_ahead_file(path: &Path) -> PathBuf {
-    let files = fs::read_dir(path.join("log")).unwrap().map(|entry| entry.unwrap().path());
-    files.filter(|file| file.extension().is_some_and(|extension| extension == "log")).max().unwrap()
+    files_in(&path.join("log"), "log").into_iter().max().unwrap()
 }
 
 /// Ten entries, each synced by itself. Returns the write-ahead file that they are in.
@@ -36,10 +38,6 @@ fn copy_of(path: &Path) -> tempfile::TempDir {
     let copy = tempfile::tempdir().unwrap();
     assert!(Command::new("cp").arg("-R").arg(path.join(".")).arg(copy.path()).status().unwrap().success());
     copy
-}
-
-fn end_of_records(file: &[u8]) -> usize {
-    file.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)
 }
 
 fn edit(file: &Path, change: impl FnOnce(&mut Vec<u8>)) {
@@ -65,12 +63,8 @@ async fn values_that_were_read_ahead_never_hide_a_later_write() {
 
 #[test]
 fn a_log_that_has_lost_synced_entries_is_damaged_at_every_later_start() {
-    let harms: [fn(&mut Vec<u8>); 4] = [
-        |bytes| bytes.truncate(end_of_records(bytes) - 1),
-        |bytes| bytes[500] ^= 1,
-        |bytes| bytes[500..].fill(0),
-        Vec::clear,
-    ];
+    let harms: [fn(&mut Vec<u8>); 4] =
+        [|bytes| bytes.truncate(bytes.len() - 1), |bytes| bytes[500] ^= 1, |bytes| bytes[500..].fill(0), Vec::clear];
     for harm in harms {
         let dir = tempfile::tempdir().unwrap();
         edit(&log_ten_entries(dir.path()), harm);
@@ -88,11 +82,11 @@ fn a_write_that_a_power_cut_tore_is_dropped_and_the_rest_is_kept() {
 }
 
 #[test]
-fn a_write_that_tore_in_the_padding_is_dropped_whichever_part_of_it_reached_the_disk() {
+fn a_write_that_tore_is_dropped_whichever_part_of_it_reached_the_disk() {
     let dir = tempfile::tempdir().unwrap();
     let disk = open(dir.path()).unwrap();
     append(&*disk, 0, vec![1; 100]);
-    let (before, start) = (copy_of(dir.path()), end_of_records(&fs::read(write_ahead_file(dir.path())).unwrap()));
+    let (before, start) = (copy_of(dir.path()), fs::read(write_ahead_file(dir.path())).unwrap().len());
     append(&*disk, 1, vec![2; 80_000]);
     let whole = fs::read(write_ahead_file(dir.path())).unwrap();
 
@@ -106,21 +100,106 @@ fn a_write_that_tore_in_the_padding_is_dropped_whichever_part_of_it_reached_the_
     }
 }
 
-#[tokio::test]
-async fn small_writes_seldom_grow_the_write_ahead_file_and_a_crash_keeps_them_all() {
-    let dir = tempfile::tempdir().unwrap();
-    let (disk, mut entries, mut lengths) = (open(dir.path()).unwrap(), Vec::new(), BTreeSet::new());
-    for index in 0..600 {
-        // A few are larger than the padding.
-        entries.push(vec![index as u8; if index % 250 == 249 { 300_000 } else { index * 37 % 4000 }]);
-        append(&*disk, index as u64, entries[index].clone());
-        lengths.insert(fs::metadata(write_ahead_file(dir.path())).unwrap().len());
-        if index % 60 == 0 {
-            let crashed = copy_of(dir.path());
-            assert!(open(crashed.path()).unwrap().log().read(0..u64::MAX, usize::MAX).await == entries);
+/// RocksDB reads its write-ahead files in blocks of this size. After zeros it goes on with the next one.
+const BLOCK_BYTES: usize = 32_768;
+
+#[test]
+fn a_hole_in_the_log_is_damage_whatever_it_held() {
+    let lost = [LogChange::Append(1, vec![1]), LogChange::Note(Note::Vote, vec![1]), LogChange::Remove(0..1)];
+    for (writes_before, lost) in [0, 1, 5].into_iter().flat_map(|before| lost.clone().map(|lost| (before, lost))) {
+        let dir = tempfile::tempdir().unwrap();
+        let disk = open(dir.path()).unwrap();
+        let length = || fs::metadata(write_ahead_file(dir.path())).unwrap().len() as usize;
+        (0..writes_before).for_each(|_| append(&*disk, 0, vec![0]));
+        let start = length();
+        write(&*disk, lost.clone());
+        // A record of a known size, and then one that ends just where the block does.
+        let before = length();
+        write(&*disk, LogChange::Note(Note::Purged, vec![0; 20_000]));
+        let overhead = length() - before - 20_000;
+        write(&*disk, LogChange::Note(Note::Purged, vec![0; BLOCK_BYTES - length() - overhead]));
+        assert!((BLOCK_BYTES - 6..=BLOCK_BYTES).contains(&length()));
+        append(&*disk, 2, vec![2]);
+        drop(disk);
+
+        edit(&write_ahead_file(dir.path()), |bytes| bytes[start..BLOCK_BYTES].fill(0));
+
+        for _ in 0..2 {
+            let refusal = open(dir.path()).err();
+            assert!(matches!(refusal, Some(OpenError::Damaged { .. })), "{lost:?} after {writes_before}: {refusal:?}");
         }
     }
-    assert!(lengths.len() < 60, "the file had {} lengths", lengths.len());
+}
+
+fn files_in(dir: &Path, extension: &str) -> Vec<PathBuf> {
+    let files = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    files.filter(|file| file.extension().is_some_and(|found| found == extension)).collect()
+}
+
+async fn scrub_all(database: &dyn Scrub) -> Result<u64, String> {
+    let (mut next, mut bytes) = (None, 0);
+    loop {
+        let part = database.scrub(next).await?;
+        (next, bytes) = (part.next, bytes + part.bytes);
+        if next.is_none() {
+            return Ok(bytes);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_scrub_reads_everything_and_finds_a_flipped_bit_or_a_lost_table() {
+    let flip: fn(&Path) = |file| edit(file, |bytes| bytes[20_000] ^= 1);
+    let remove: fn(&Path) = |file| fs::remove_file(file).unwrap();
+    for (extension, harm) in [("sst", flip), ("blob", flip), ("sst", remove)] {
+        let dir = tempfile::tempdir().unwrap();
+        let disk = open(dir.path()).unwrap();
+        disk.raise_version(Version::NEWEST);
+        let value = |number: u64| vec![number as u8; if number.is_multiple_of(2) { 100 } else { 2000 }];
+        let (state, log) = (disk.take_state(), disk.log());
+        let written = (0..1000).map(|number| (Space(300).key(number.into()), value(number))).collect();
+        state.write(Changes { written, ..Changes::default() }).await;
+        state.sync().await;
+        log.submit((0..1000).map(|index| LogChange::Append(index, value(index))).collect(), Box::new(|| ()));
+        append(&*disk, 1000, vec![0]);
+        assert_eq!(state.export().await.concat().await.len(), 1000, "the chain is no part of the state");
+
+        for (name, database) in [("state-0", &*state as &dyn Scrub), ("log", &*log)] {
+            assert!(scrub_all(database).await.unwrap() > 1_050_000);
+            files_in(&dir.path().join(name), extension).iter().for_each(|file| harm(file));
+            assert!(scrub_all(database).await.is_err(), "the {extension} file of {name}");
+        }
+    }
+}
+
+#[test]
+fn a_manifest_that_has_changed_or_is_missing_is_damage() {
+    let dir = tempfile::tempdir().unwrap();
+    log_ten_entries(dir.path());
+    let manifest = dir.path().join("warren.json");
+    fs::write(&manifest, fs::read_to_string(&manifest).unwrap().replace("\"state\": 0", "\"state\": 1")).unwrap();
+    assert!(open(dir.path()).err().unwrap().to_string().ends_with("is damaged: checksum mismatch"));
+    fs::remove_file(manifest).unwrap();
+    assert!(open(dir.path()).err().unwrap().to_string().ends_with("is damaged: it is missing"));
+    assert!(dir.path().join("state-0").exists());
+}
+
+#[test]
+fn disputed_data_opens_only_on_request_and_every_copy_that_was_set_aside_stays() {
+    let dir = tempfile::tempdir().unwrap();
+    for round in 1..=3 {
+        log_ten_entries(dir.path());
+        let locked = DataDir::lock(dir.path(), NodeId(1)).unwrap();
+        locked.dispute(format!("round {round}"));
+        assert!(matches!(locked.open().err(), Some(OpenError::Disputed { .. })));
+        assert_eq!(locked.open_even_if_disputed().unwrap().log().last_entry(), Some(vec![9; 100]));
+        locked.set_aside();
+        assert!(locked.open().unwrap().log().last_entry().is_none());
+    }
+    for (copy, cause) in [("set-aside-1", "round 1"), ("set-aside-2", "round 2"), ("set-aside", "round 3")] {
+        assert_eq!(fs::read_to_string(dir.path().join(copy).join("DISPUTED")).unwrap(), cause);
+        assert!(dir.path().join(copy).join("log/CURRENT").exists());
+    }
 }
 
 #[test]

@@ -4,8 +4,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use rustix::process::{Resource, getrlimit};
 use warren_core::Version;
-use warren_net::{ClientCertificates, ClientTls, Identity, Listener, Secrets, ServerTls};
+use warren_net::{Admission, ClientCertificates, ClientTls, Identity, Listener, Quota, Secrets, ServerTls};
 use warren_raft::{GrpcTransport, Peers};
 
 use crate::settings::Settings;
@@ -20,8 +21,39 @@ pub struct Ports {
     pub peers: Peers,
 }
 
-fn bind(setting: &str, address: SocketAddr, tls: Option<ServerTls>) -> Result<Listener> {
-    Listener::bind(address, tls).with_context(|| format!("cannot listen on {address} ({setting})"))
+/// Open files for what is neither a database's table nor an accepted socket: logs, locks, and calls to other nodes.
+const OTHER_FILES: u64 = 64;
+
+/// Each port's share of the open files that are left for sockets.
+struct Admissions {
+    amqp: Admission,
+    grpc: Admission,
+    http: Admission,
+    metrics: Admission,
+    cluster: Admission,
+}
+
+impl Admissions {
+    fn new(settings: &Settings) -> Self {
+        let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let sockets = files.saturating_sub(warren_store::most_open_files() + OTHER_FILES).max(files / 4);
+        let (cluster, metrics, http) = ((sockets / 8).min(1024), (sockets / 16).min(1024), (sockets / 8).min(4096));
+        // AMQP and gRPC share the rest, and each must leave the other an eighth.
+        let rest = sockets - cluster - metrics - http;
+        let clients = Quota::new(rest);
+        let timed = |quota| Admission { quota, idle_timeout: Some(*settings.limits.idle_timeout) };
+        Self {
+            amqp: Admission { quota: clients.part(rest - rest / 8), idle_timeout: None },
+            grpc: timed(clients.part(rest - rest / 8)),
+            http: timed(Quota::new(http)),
+            metrics: timed(Quota::new(metrics)),
+            cluster: timed(Quota::new(cluster)),
+        }
+    }
+}
+
+fn bind(setting: &str, address: SocketAddr, admission: &Admission, tls: Option<ServerTls>) -> Result<Listener> {
+    Listener::bind(address, tls, admission.clone()).with_context(|| format!("cannot listen on {address} ({setting})"))
 }
 
 /// `None` if the node has no certificate, or this port is not to use it.
@@ -80,29 +112,39 @@ impl Ports {
     }
 
     pub fn bind(settings: &Settings) -> Result<Self> {
-        let plain = settings.amqp.plain.then(|| bind("amqp.listen", settings.amqp.listen, None));
-        let encrypted =
-            client_tls(settings, true, None)?.map(|tls| bind("amqp.tls_listen", settings.amqp.tls_listen, Some(tls)));
+        let admissions = Admissions::new(settings);
+        let plain = settings.amqp.plain.then(|| bind("amqp.listen", settings.amqp.listen, &admissions.amqp, None));
+        let encrypted = client_tls(settings, true, None)?
+            .map(|tls| bind("amqp.tls_listen", settings.amqp.tls_listen, &admissions.amqp, Some(tls)));
         let (secrets, (server_tls, caller_tls)) = (cluster_secrets(settings)?, peer_tls(settings)?.unzip());
-        let cluster = (!secrets.all().is_empty()).then(|| bind("cluster.listen", settings.cluster.listen, server_tls));
+        let cluster = (!secrets.all().is_empty())
+            .then(|| bind("cluster.listen", settings.cluster.listen, &admissions.cluster, server_tls));
         Ok(Self {
             amqp: plain.into_iter().chain(encrypted).collect::<Result<_>>()?,
-            grpc: bind("grpc.listen", settings.grpc.listen, client_tls(settings, settings.grpc.tls, Some("h2"))?)?,
+            grpc: bind(
+                "grpc.listen",
+                settings.grpc.listen,
+                &admissions.grpc,
+                client_tls(settings, settings.grpc.tls, Some("h2"))?,
+            )?,
             http: bind(
                 "http.listen",
                 settings.http.listen,
+                &admissions.http,
                 client_tls(settings, settings.http.tls, Some("http/1.1"))?,
             )?,
             metrics: bind(
                 "metrics.listen",
                 settings.metrics.listen,
+                &admissions.metrics,
                 client_tls(settings, settings.metrics.tls, Some("http/1.1"))?,
             )?,
             cluster: cluster.transpose()?.map(|listener| (listener, secrets.clone())),
             peers: Peers {
                 addresses: settings.peers(),
-                transport: Arc::new(GrpcTransport::new(secrets, caller_tls)),
+                transport: Arc::new(GrpcTransport::new(secrets, caller_tls, settings.timeouts())),
                 newest: Version::NEWEST,
+                timeouts: settings.timeouts(),
             },
         })
     }

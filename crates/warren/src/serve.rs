@@ -16,7 +16,7 @@ use warren_broker::resources::{self, Limits};
 use warren_core::access::User;
 use warren_core::definitions::Definitions;
 use warren_http::Site;
-use warren_raft::{Peers, Stop};
+use warren_raft::{Peers, ScrubPace, Stop};
 use warren_store::{DataDir, Disk, OpenError};
 
 use crate::ports::Ports;
@@ -87,7 +87,8 @@ async fn run(settings: &Settings, management: &Handle) -> Result<Ended> {
     let site = Site { listeners: ports.describe()?, max_connections: settings.amqp.max_connections.get() };
     let Ports { amqp, grpc, http, metrics, cluster, peers } = ports;
     let disk = open_or_heal(&dir, &peers).await?;
-    let (limits, broker) = start_broker(settings, peers, disk, definitions).await?;
+    let (limits, broker) =
+        start_broker(settings, peers, disk, definitions).await.map_err(|error| noted_in(&dir, error))?;
     if cluster.is_none() && broker.members().len() > 1 {
         bail!("the data is of a cluster of {} nodes: set cluster.peers and cluster.secret", broker.members().len());
     }
@@ -119,7 +120,7 @@ async fn run(settings: &Settings, management: &Handle) -> Result<Ended> {
         Some(ended) = tasks.join_next() => {
             let error = ended?.err().unwrap_or_else(|| anyhow!("a listener has stopped"));
             if error.downcast_ref() != Some(&Stop::Removed) {
-                return Err(error);
+                return Err(noted_in(&dir, error));
             }
             tracing::warn!("{error}: setting it aside, to join as a new member");
             dir.set_aside();
@@ -129,6 +130,18 @@ async fn run(settings: &Settings, management: &Handle) -> Result<Ended> {
     tracing::info!("shutting down");
     broker.shut_down().await;
     Ok(Ended::Stopped)
+}
+
+/// Leaves word in the data directory of why the node stops, if the next start must know.
+fn noted_in(dir: &DataDir, error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref() {
+        Some(Stop::Damaged(cause)) => dir.stop_as_damaged(cause),
+        Some(Stop::Disputed(cause)) => {
+            tracing::error!("stopping, and keeping the data: {cause}");
+            dir.dispute(cause.clone()).into()
+        }
+        _ => error,
+    }
 }
 
 /// With how errors name their file.
@@ -182,6 +195,7 @@ async fn start_broker(
         peers,
         checkpoint_bytes: settings.storage.checkpoint_interval.0,
         retention_bytes: settings.storage.log_retention.map_or((disk_bytes / 8).min(1 << 30), |size| size.0),
+        scrub: ScrubPace { bytes_per_second: settings.storage.scrub_rate.0, pause: *settings.storage.scrub_pause },
         wall_clock: warren_raft::system_clock(),
     };
     let password = Some(settings.auth.password_hashing.hash(&settings.default_password()?));

@@ -15,9 +15,11 @@ use warren_broker::Hashing;
 use warren_core::NodeId;
 use warren_core::message::wire::SHORT_MAX;
 use warren_net::Secrets;
+use warren_raft::Timeouts;
 
 /// A message is replicated whole, and must not hold up the cluster for long.
 const LARGEST_MESSAGE: ByteSize = ByteSize::mib(64);
+const LONGEST_DURATION: Duration = Duration::from_hours(365 * 24);
 
 /// Declares a section whose keys all have defaults, and which knows no others.
 macro_rules! sections {
@@ -85,6 +87,11 @@ sections! {
         tls_key: Option<PathBuf> = None,
         tls_ca: Option<PathBuf> = None,
         finish_upgrade_after: Serde<Duration> = Duration::from_secs(3600).into(),
+        heartbeat_interval: Serde<Duration> = Timeouts::default().heartbeat.into(),
+        election_timeout: Serde<Duration> = Timeouts::default().election.into(),
+        node_timeout: Serde<Duration> = Timeouts::default().node.into(),
+        stall_timeout: Serde<Duration> = Timeouts::default().stall.into(),
+        slow_leader_delay: Serde<Duration> = Timeouts::default().slow_leader.into(),
     }
     Auth {
         default_user: String = "guest".into(),
@@ -102,10 +109,13 @@ sections! {
         message_size: ByteSize = ByteSize::mib(16),
         memory: Option<ByteSize> = None,
         free_disk: Option<ByteSize> = None,
+        idle_timeout: Serde<Duration> = Duration::from_secs(50).into(),
     }
     Storage {
         checkpoint_interval: ByteSize = ByteSize::mib(32),
         log_retention: Option<ByteSize> = None,
+        scrub_rate: ByteSize = ByteSize::mib(4),
+        scrub_pause: Serde<Duration> = Duration::from_secs(60).into(),
     }
     Definitions {
         file: Option<PathBuf> = None,
@@ -203,7 +213,43 @@ impl Settings {
         );
         ensure!(auth.default_password.as_deref() != Some(""), "auth.default_password must not be empty");
         ensure!(self.limits.message_size <= LARGEST_MESSAGE, "limits.message_size may be at most {LARGEST_MESSAGE}");
+        self.check_durations()
+    }
+
+    /// Each timeout must leave room for those that it waits on.
+    fn check_durations(&self) -> Result<()> {
+        let Timeouts { heartbeat, election, node, stall, slow_leader } = self.timeouts();
+        let (millisecond, second) = (Duration::from_millis(1), Duration::from_secs(1));
+        let least = [
+            ("cluster.heartbeat_interval", heartbeat, 10 * millisecond, "10ms"),
+            ("cluster.election_timeout", election, heartbeat.saturating_mul(2), "twice cluster.heartbeat_interval"),
+            (
+                "cluster.node_timeout",
+                node,
+                election.saturating_mul(4).max(second),
+                "1s, and four times cluster.election_timeout",
+            ),
+            ("cluster.stall_timeout", stall, node, "cluster.node_timeout"),
+            ("cluster.slow_leader_delay", slow_leader, 10 * millisecond, "10ms"),
+            ("limits.idle_timeout", *self.limits.idle_timeout, second, "1s"),
+            ("storage.scrub_pause", *self.storage.scrub_pause, second, "1s"),
+        ];
+        for (key, value, least, in_words) in least {
+            ensure!(value >= least, "{key} must be at least {in_words}");
+            ensure!(value <= LONGEST_DURATION, "{key} may be at most 365 days");
+        }
         Ok(())
+    }
+
+    pub fn timeouts(&self) -> Timeouts {
+        let cluster = &self.cluster;
+        Timeouts {
+            heartbeat: *cluster.heartbeat_interval,
+            election: *cluster.election_timeout,
+            node: *cluster.node_timeout,
+            stall: *cluster.stall_timeout,
+            slow_leader: *cluster.slow_leader_delay,
+        }
     }
 
     pub fn default_password(&self) -> Result<String> {

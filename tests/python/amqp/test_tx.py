@@ -127,3 +127,35 @@ def test_a_rollback_discards_pending_returns(tx: Client) -> None:
     tx.channel.tx_commit()
     tx.pump_until(lambda: returned, "a message is returned")
     assert returned == [b"committed"]
+
+
+@pytest.mark.parametrize("select_again", [False, True])
+def test_a_message_reaches_a_queue_that_is_unbound_between_its_publish_and_the_commit(
+    client: Client, tx: Client, select_again: bool
+) -> None:
+    exchange = client.exchange("direct")
+    unbound, bound = client.subscribe(exchange, "key"), client.subscribe(exchange, "key")
+    tx.publish("other key", "unroutable", exchange)
+    tx.publish("key", "before", exchange)
+    tx.sync()
+    client.channel.queue_unbind(unbound, exchange, "key")
+    if select_again:
+        tx.channel.tx_select()
+    tx.publish("key", "after", exchange)
+    tx.channel.tx_commit()
+    assert [tx.drain(unbound), tx.drain(bound)] == [["before"], ["before", "after"]]
+
+
+@pytest.mark.parametrize(("end", "kept"), [("tx_rollback", []), ("tx_commit", ["first"])])
+def test_the_routes_of_one_transaction_do_not_carry_over_to_the_next(
+    client: Client, tx: Client, end: str, kept: list[str]
+) -> None:
+    exchange = client.exchange("direct")
+    queue = client.subscribe(exchange, "key")
+    tx.publish("key", "first", exchange)
+    tx.sync()
+    client.channel.queue_unbind(queue, exchange, "key")
+    getattr(tx.channel, end)()
+    tx.publish("key", "second", exchange)
+    tx.channel.tx_commit()
+    assert tx.drain(queue) == kept

@@ -88,6 +88,26 @@ def test_messages_are_published_got_and_purged(tab, vhost, jobs):
     expect(tab.figure("Ready")).to_have_text("0")
 
 
+def test_held_dead_letters_are_shown_and_counted_until_they_have_a_queue(tab, admin, vhost):
+    arguments = {"x-message-ttl": 0, "x-dead-letter-exchange": "missing", "x-dead-letter-strategy": "at-least-once"}
+    admin.put("queues/{}/jobs", vhost, body={"durable": True, "arguments": arguments})
+    for body in ("one", "two"):
+        admin.publish(vhost, "jobs", body)
+    held = tab.main.get_by_role("alert").filter(has_text="held dead letter")
+
+    tab.go("queues", vhost, "jobs")
+    expect(held).to_contain_text("2 held dead letters, 6 B")
+    tab.button("Delete").click()
+    expect(tab.dialog).to_contain_text("It has 2 messages")
+    tab.submit("Cancel")
+
+    admin.put("exchanges/{}/missing", vhost, body={"type": "fanout"})
+    admin.put("queues/{}/dead", vhost, body={"durable": True})
+    admin.post("bindings/{}/e/missing/q/dead", vhost, body={})
+    expect(held).to_have_count(0)
+    assert_has(admin.get("queues/{}/jobs", vhost), messages_dlx=0)
+
+
 def test_purge_and_delete_ask_first_and_a_stray_enter_cancels(tab, admin, vhost, jobs):
     admin.publish(vhost, "jobs")
     tab.go("queues", vhost, "jobs")

@@ -52,10 +52,11 @@ def load(make_cluster: Callable[..., Cluster]) -> Iterator[Callable[[Sequence[No
 
 
 @pytest.fixture
-def network() -> Iterator[Network]:
+def network(request: pytest.FixtureRequest) -> Iterator[Network]:
+    """For three nodes, unless an indirect parameter gives another number."""
     with contextlib.ExitStack() as stack:
         try:
-            network = stack.enter_context(Network(3))
+            network = stack.enter_context(Network(getattr(request, "param", 3)))
         except NetworkUnavailableError as error:
             _unavailable(str(error))
         yield network

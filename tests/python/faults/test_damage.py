@@ -12,7 +12,6 @@ from damage import (
     flip_a_bit,
     spoil,
     truncate,
-    wait_ready_or_stopped,
 )
 from local_cluster import wait_until
 from queues import assert_holds, fill, wait_depth
@@ -44,11 +43,7 @@ def test_a_node_with_a_damaged_file_heals_from_its_peers(files, damage, cluster,
     assert_holds(others, "backlog", BACKLOG)
 
 
-@pytest.mark.parametrize(
-    ("files", "damage"), [("log/*.sst", flip_a_bit), ("log/*.blob", flip_a_bit), ("log/*.blob", truncate)]
-)
-def test_a_leader_stops_rather_than_replicate_a_damaged_log(files, damage, cluster):
-    victim, healthy, behind = cluster.nodes
+def put_backlog_in_log_files(victim, behind):
     # The others keep their log for a member that is away.
     behind.kill(signal.SIGTERM)
     fill(victim, "backlog", BACKLOG)
@@ -56,24 +51,48 @@ def test_a_leader_stops_rather_than_replicate_a_damaged_log(files, damage, clust
     victim.kill(signal.SIGTERM)
     victim.start()
     victim.wait_ready()
+
+
+def assert_the_others_serve_and_heal(victim, others):
+    for node in others:
+        node.wait_ready()
+    assert_holds(others, "backlog", BACKLOG)
+    assert_heals(victim)
+
+
+# Tables are left out: since the start, their blocks are in RocksDB's cache, where the damage does not reach.
+@either_damage
+def test_a_leader_stops_rather_than_replicate_a_damaged_log(damage, cluster):
+    victim, healthy, behind = cluster.nodes
+    put_backlog_in_log_files(victim, behind)
+
+    def leads():
+        victim.run("cluster", "transfer-leader", str(victim.id))
+        return victim.is_leader()
+
+    wait_until(leads, f"{victim} to lead")
+    spoil(victim, "log/*.blob", damage)
+    behind.start()
+    assert_stopped_as_damaged(victim)
+    assert_the_others_serve_and_heal(victim, [healthy, behind])
+
+
+@pytest.mark.parametrize(
+    ("files", "damage"), [("log/*.sst", flip_a_bit), ("log/*.blob", flip_a_bit), ("log/*.blob", truncate)]
+)
+def test_a_node_does_not_start_on_a_damaged_log_that_a_peer_still_needs(files, damage, cluster):
+    victim, healthy, behind = cluster.nodes
+    put_backlog_in_log_files(victim, behind)
     victim.kill(signal.SIGTERM)
     spoil(victim, files, damage)
 
     victim.start()
-    wait_ready_or_stopped(victim)
+    assert victim.wait_exit(30) != 0
+    assert "damaged" in victim.log()
+    assert not (victim.data_dir / "set-aside").exists()
 
-    def leads_or_has_stopped():
-        victim.run("cluster", "transfer-leader", str(victim.id))
-        return victim.is_leader() or not victim.running
-
-    wait_until(leads_or_has_stopped, f"{victim} to lead")
     behind.start()
-    assert_stopped_as_damaged(victim)
-
-    behind.wait_ready()
-    healthy.wait_ready()
-    assert_holds([healthy, behind], "backlog", BACKLOG)
-    assert_heals(victim)
+    assert_the_others_serve_and_heal(victim, [healthy, behind])
 
 
 def test_a_node_with_a_truncated_log_table_heals_from_its_peers(cluster):

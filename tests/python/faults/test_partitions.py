@@ -82,6 +82,24 @@ def test_the_majority_serves_through_a_one_way_partition(role, direction, networ
     ledger.assert_undisturbed(majority)
 
 
+@pytest.mark.parametrize("network", [5], indirect=True)
+def test_a_connected_majority_of_five_elects_though_one_of_it_still_hears_the_old_leader(network, networked, load):
+    old = networked.leader()
+    dead, bridge, *beyond = networked.others(old)
+    majority = [bridge, *beyond]
+    ledger = load(majority)
+
+    dead.kill()
+    network.cut([old], beyond)
+    network.cut(beyond, [old])
+    wait_until(lambda: any(node.is_leader() for node in majority), "one of the majority to lead")
+    ledger.wait_served(majority)
+
+    network.heal()
+    networked.start()
+    ledger.settle(majority)
+
+
 def test_a_flapping_link_loses_and_reorders_nothing(network, networked, load):
     ledger = load(networked.nodes)
     for _ in range(4):

@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
+use warren_broker::Haste;
 use warren_core::command::{ChannelMode, Publish, Request, Scope, Settle, Spared};
-use warren_core::{Name, Serial};
+use warren_core::message::Content;
+use warren_core::{Name, Serial, Version};
 
 use super::{Channel, Load, Mode, Planned, Shared, Then, unimplemented};
 use crate::codec::Method;
@@ -49,6 +51,12 @@ impl Transaction {
         if self.checked_exchanges.insert(content.exchange.clone()) {
             shared.session.request(channel, Request::CheckExchange(content.exchange.clone()))?;
         }
+        // The default exchange has no bindings to lose. Before the switch, only the commit routes.
+        if !content.exchange.is_empty() && shared.session.broker().version() >= Version::V2 {
+            let envelope = Box::new(Content { body: Bytes::new(), ..content.clone() });
+            let note = Request::NoteRoute { index: self.publishes.len() as u64, content: envelope };
+            shared.session.request_with(Haste::Leisurely, channel, note)?;
+        }
         // As slices, each would keep a whole read buffer alive.
         for bytes in [&mut content.routing_key, &mut content.properties, &mut content.body]
             .into_iter()
@@ -87,10 +95,9 @@ impl Channel {
                 (Request::NoteMode(ChannelMode::Confirm), no_wait, Then::StartConfirms)
             }
             (Method::TxSelect, Mode::Confirm) => return refuse("cannot switch from confirm to tx mode"),
+            (Method::TxSelect, Mode::Transaction(_)) => (Request::Barrier, false, Then::Send(Method::TxSelectOk)),
             (Method::TxSelect, mode) => {
-                if matches!(mode, Mode::Plain) {
-                    *mode = Mode::Transaction(Box::default());
-                }
+                *mode = Mode::Transaction(Box::default());
                 (Request::NoteMode(ChannelMode::Transaction), false, Then::Send(Method::TxSelectOk))
             }
             (Method::TxCommit, Mode::Transaction(transaction)) => {
@@ -99,7 +106,7 @@ impl Channel {
             }
             (Method::TxRollback, Mode::Transaction(transaction)) => {
                 transaction.take(&mut shared.load);
-                (Request::Barrier, false, Then::Send(Method::TxRollbackOk))
+                (Request::NoteMode(ChannelMode::Transaction), false, Then::Send(Method::TxRollbackOk))
             }
             (Method::TxCommit | Method::TxRollback, _) => return refuse("channel is not transactional"),
             _ => return Err(unimplemented()),

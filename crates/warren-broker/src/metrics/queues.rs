@@ -29,7 +29,7 @@ const fn sum(
     Level { name, help, families, read, combine: |a, b| a + b }
 }
 
-const LEVELS: [Level; 7] = [
+const LEVELS: [Level; 8] = [
     sum("rabbitmq_queue_messages", "Ready and unacked messages", COARSE, |queue, _| {
         (queue.ready + queue.unacked) as f64
     }),
@@ -44,6 +44,12 @@ const LEVELS: [Level; 7] = [
         queue.consumers as f64
     }),
     sum("warren_queue_messages_delayed", "Messages that are not yet due", FINE, |queue, _| queue.delayed as f64),
+    sum(
+        "warren_queue_dead_letters_held",
+        "At-least-once dead letters that have no queue to go to",
+        FINE,
+        |queue, _| queue.held_letters as f64,
+    ),
     Level {
         name: "warren_queue_oldest_message_age_seconds",
         help: "How long the oldest ready message has waited",

@@ -2,7 +2,8 @@
 
 use std::sync::LazyLock;
 
-use prometheus::{IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
+use prometheus::{Gauge, IntCounter, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
+use warren_core::Machine;
 use warren_core::view::QueueView;
 
 use super::queues::Queues;
@@ -103,6 +104,7 @@ impl Broker {
             let own = machine.connections().filter(|connection| connection.node == self.node());
             own.flat_map(|connection| machine.channels_of(connection.id)).map(|channel| channel.consumers as u64).sum()
         });
+        let scrubbed = self.replica.scrub_report();
         let gauges = [
             ("rabbitmq_queues", "Queues, on the leader", reported_queues as u64),
             ("rabbitmq_consumers", "Consumers on this node", consumers),
@@ -145,6 +147,16 @@ impl Broker {
                 "Voters that answer",
                 voters().filter(|node| node.running.is_some()).count() as u64,
             ),
+            (
+                "warren_scrub_damage_found",
+                "Whether the scrubber has found damage that is not yet healed",
+                scrubbed.found_damage.into(),
+            ),
+            (
+                "warren_replica_messages_unrouted",
+                "Delayed messages that wait in an exchange for a queue",
+                self.read(Machine::unrouted_messages),
+            ),
             ("warren_replica_queues", "Queues in this node's copy of the state", queues.len() as u64),
             ("warren_replica_messages_ready", "Their ready messages", queues.iter().map(|queue| queue.ready).sum()),
             (
@@ -157,5 +169,19 @@ impl Broker {
             registered(registry, IntGauge::new(name, help)).set(value.try_into().unwrap_or(i64::MAX));
         }
         report_builds(registry, &nodes);
+        let counters = [
+            (
+                "warren_scrub_passes_total",
+                "Times that the scrubber has read all data and found it whole",
+                scrubbed.passes,
+            ),
+            ("warren_scrub_bytes_total", "What the scrubber has read", scrubbed.bytes),
+        ];
+        for (name, help, value) in counters {
+            registered(registry, IntCounter::new(name, help)).inc_by(value);
+        }
+        let delay =
+            Gauge::new("warren_node_delay_seconds", "How long the disk or the processor has lately kept work waiting");
+        registered(registry, delay).set(self.replica.delay().as_secs_f64());
     }
 }

@@ -46,6 +46,7 @@ series! {
     queues_created: IntCounter = "rabbitmq_queues_created_total", "Queues created";
     queues_deleted: IntCounter = "rabbitmq_queues_deleted_total", "Queues deleted";
     leader_changes: IntCounter = "warren_raft_leader_changes_total", "New leaders that this node has seen";
+    skipped_batches: IntCounter = "warren_raft_skipped_batches_total", "Batches that came in the log before their turn";
 
     received: IntCounter = "rabbitmq_global_messages_received_total", "Messages received from publishers";
     to_confirm: IntCounter = "rabbitmq_global_messages_received_confirm_total", "Those that asked for a confirm";

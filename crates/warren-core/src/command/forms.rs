@@ -21,6 +21,8 @@ convert! {
     enum ChannelMode as command::ChannelMode { Plain, Confirm, Transaction }
     enum Request as command::Request {
         Settle(settle), Written(tag), CheckSettle(settle), CheckExchange(name), Publish(publish),
+        NoteRoute { index, content },
+
         Commit { publishes, settles }, Get { queue, auto_ack }, Consume(consume), ConsumeReplies { consumer, secret },
         Cancel(consumer), SharePrefetch(limit), ChangePrefetch(limit), NotePrefetch(limit), NoteMode(mode),
         Recover(spared), DeclareQueue(spec), InspectQueue(name), ChangeQueue(change), PurgeQueue(name),

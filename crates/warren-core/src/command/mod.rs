@@ -132,7 +132,7 @@ pub enum ChannelMode {
     Transaction,
 }
 
-/// The first four are answered only if they fail, a publish by its outcome, and the rest by one reply each.
+/// The first five are answered only if they fail, a publish by its outcome, and the rest by one reply each.
 #[derive(Clone, Debug)]
 pub enum Request {
     Settle(Settle),
@@ -141,6 +141,11 @@ pub enum Request {
     /// Fails now if a transaction's commit would fail for this.
     CheckSettle(Settle),
     CheckExchange(Name),
+    /// Notes the queues that a transaction's publish reaches now, by its place in the transaction. It needs no body.
+    NoteRoute {
+        index: u64,
+        content: Box<Content>,
+    },
     Publish(Publish),
     Commit {
         publishes: Vec<Publish>,
@@ -163,6 +168,7 @@ pub enum Request {
     ChangePrefetch(u32),
     /// Notes the prefetch that the channel's next consumers will ask for. As in RabbitMQ, it lifts the shared one.
     NotePrefetch(u32),
+    /// It also forgets the noted routes, as a rollback must.
     NoteMode(ChannelMode),
     /// Requeues every other unacked delivery.
     Recover(Spared),

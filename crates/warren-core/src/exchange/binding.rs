@@ -66,6 +66,7 @@ impl Machine {
             self.bindings.insert(id, Binding { source, destination, key: spec.key, arguments: spec.arguments });
             self.index_binding(id);
             self.witness_binding(id);
+            self.note_topology_change(caller.vhost);
         }
         Ok(())
     }

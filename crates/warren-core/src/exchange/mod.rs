@@ -5,6 +5,7 @@ mod consistent_hash;
 mod headers;
 mod route;
 mod topic;
+mod unrouted;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -13,6 +14,7 @@ use warren_format::{catalog, convert, state};
 
 pub(crate) use binding::{Binding, Destination};
 pub(crate) use route::Route;
+pub(crate) use unrouted::Unrouted;
 
 use crate::ids::{BindingId, ExchangeId, VhostId};
 use crate::message::Table;

@@ -19,7 +19,9 @@ pub(crate) struct Route {
     pub queues: Vec<QueueId>,
     /// Likewise: the queues that are reached only through an exchange that delays the message.
     pub late: Vec<QueueId>,
-    delay_ms: u64,
+    pub delay_ms: u64,
+    /// The exchanges that delay the message, if they have no queue for it now.
+    pub unserved: Vec<ExchangeId>,
     /// The message came to such an exchange with an `x-delay` that is no delay, and has passed it at once.
     pub bad_delay: Option<Error>,
     pub replies: BTreeSet<ReplyAddress>,
@@ -42,18 +44,26 @@ impl Route {
         self.late.retain(&wanted);
     }
 
+    /// Adds queues that get the message at once.
+    pub fn add_queues(&mut self, queues: impl IntoIterator<Item = QueueId>) {
+        self.queues.extend(queues);
+        for queues in [&mut self.queues, &mut self.late] {
+            queues.sort_unstable();
+            queues.dedup();
+        }
+        self.late.retain(|queue| self.queues.binary_search(queue).is_err());
+    }
+
+    /// With its `x-delay` made negative, as in RabbitMQ's plugin, so that it is not delayed again when it is passed on.
+    pub fn as_delayed(&self, content: &Content) -> Arc<Content> {
+        let mut properties = content.decoded_properties();
+        properties.headers.get_or_insert_default().set(DELAY_HEADER, Value::I64(-self.delay_ms.cast_signed()));
+        Arc::new(Content { properties: properties.encode(), ..content.clone() })
+    }
+
     /// The message for each group of queues, with its delay.
     pub fn legs(&self, content: Arc<Content>) -> impl Iterator<Item = (Arc<Content>, &[QueueId], u64)> {
-        let late = (!self.late.is_empty()).then(|| {
-            // As in RabbitMQ's plugin. It keeps a message that is passed on from being delayed again.
-            let mut properties = content.decoded_properties();
-            properties.headers.get_or_insert_default().set(DELAY_HEADER, Value::I64(-self.delay_ms.cast_signed()));
-            (
-                Arc::new(Content { properties: properties.encode(), ..Content::clone(&content) }),
-                &self.late[..],
-                self.delay_ms,
-            )
-        });
+        let late = (!self.late.is_empty()).then(|| (self.as_delayed(&content), &self.late[..], self.delay_ms));
         (!self.queues.is_empty()).then_some((content, &self.queues[..], 0)).into_iter().chain(late)
     }
 
@@ -111,11 +121,7 @@ impl Machine {
         } else {
             self.walk(vhost, first, content, &mut route);
         }
-        for queues in [&mut route.queues, &mut route.late] {
-            queues.sort_unstable();
-            queues.dedup();
-        }
-        route.late.retain(|queue| route.queues.binary_search(queue).is_err());
+        route.add_queues([]);
         route
     }
 
@@ -163,6 +169,7 @@ impl Machine {
             let exchange = &self.exchanges[id];
             if exchange.spec.kind == ExchangeKind::Delayed && prompt.is_none() && route.is_delayed(&properties) {
                 delaying.push(id);
+                route.unserved.push(id);
             } else {
                 ask(exchange, route);
             }
@@ -170,5 +177,8 @@ impl Machine {
             next = onward.or_else(|| delaying.pop().inspect(|_| _ = prompt.get_or_insert(route.queues.len())));
         }
         route.late = prompt.map(|prompt| route.queues.split_off(prompt)).unwrap_or_default();
+        if !route.late.is_empty() {
+            route.unserved.clear();
+        }
     }
 }

@@ -62,7 +62,7 @@ struct LaneKind {
 /// Never empty while it is in a backlog.
 pub(crate) struct Lane {
     kind: LaneKind,
-    pub slots: Shelf<Slot>,
+    slots: Shelf<Slot>,
     bytes: u64,
     /// How many of its messages have a TTL of their own.
     expiring: u64,
@@ -211,12 +211,12 @@ impl Backlog {
         Listed::first(listed, limit)
     }
 
-    pub fn take_all(&mut self) -> Vec<Lane> {
-        std::mem::take(&mut self.lanes)
+    pub fn take_all(&mut self) -> Vec<Shelf<Slot>> {
+        std::mem::take(&mut self.lanes).into_iter().map(|lane| lane.slots).collect()
     }
 
-    pub fn take_transient(&mut self) -> Vec<Lane> {
-        self.lanes.extract_if(.., |lane| !lane.kind.persistent).collect()
+    pub fn take_transient(&mut self) -> Vec<Shelf<Slot>> {
+        self.lanes.extract_if(.., |lane| !lane.kind.persistent).map(|lane| lane.slots).collect()
     }
 
     pub fn store(&mut self, encoder: &mut Encoder) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use warren_format::{convert, message};
 
-use super::{Overflow, Slot};
+use super::{Overflow, Slot, WhenFull};
 use crate::exchange::Route;
 use crate::ids::QueueId;
 use crate::message::{Content, Table, Value};
@@ -169,11 +169,21 @@ impl Machine {
     pub(crate) fn dead_letter(&mut self, queue: QueueId, message: MessageId, slot: Slot, reason: Reason) {
         self.witness([queue.0, message.0, reason.digest_code()]);
         self.tally.dead_lettered[reason as usize] += 1;
-        if self.queues[queue].settings.dead_letter_exchange.is_some() {
-            let content = self.root.contents.read(message, slot, &self.disk);
-            self.forward(VecDeque::from([Dying { queue, content, reason }]), slot);
+        if !self.send_dead_letter(queue, message, slot, reason) && self.holds_dead_letters(queue) {
+            return self.hold_dead_letter(queue, message, slot, reason);
         }
         self.root.contents.release(message, slot, &mut self.disk);
+    }
+
+    /// Returns whether the message has found a queue to go to.
+    pub(super) fn send_dead_letter(&mut self, queue: QueueId, message: MessageId, slot: Slot, reason: Reason) -> bool {
+        if self.queues[queue].settings.dead_letter_exchange.is_none() {
+            return false;
+        }
+        let (content, mut turned_away) = (self.root.contents.read(message, slot, &self.disk), VecDeque::new());
+        let has_found_queue = self.send_on(Dying { queue, content, reason }, slot, &mut turned_away);
+        self.forward(turned_away, slot);
+        has_found_queue
     }
 
     pub(crate) fn dead_letter_refused(&mut self, queues: Vec<QueueId>, content: &Arc<Content>, slot: Slot) {
@@ -188,23 +198,30 @@ impl Machine {
 
     /// The queues that take a dead letter are only scheduled, so no chain of deaths recurses.
     fn forward(&mut self, mut dying: VecDeque<Dying>, slot: Slot) {
-        while let Some(Dying { queue, content, reason }) = dying.pop_front() {
-            self.budget.spend_on_copy(slot);
-            let Some((content, route)) = self.route_dead_letter(queue, &content, reason) else { continue };
-            for (content, targets, delay_ms) in route.legs(Arc::new(content)) {
-                let slot = Slot::new(&content, slot.persistent, slot.priority, None, self.root.now_ms);
-                if self.queues[queue].settings.dead_letter_at_least_once {
-                    self.enqueue_past_limits(content, slot, self.due_after(delay_ms), targets);
-                } else {
-                    let refused = self.enqueue(content.clone(), slot, self.due_after(delay_ms), targets);
-                    dying.extend(self.turned_away(refused, &content));
-                }
-                for target in targets {
-                    self.budget.spend(1);
-                    self.schedule(*target);
-                }
+        while let Some(next) = dying.pop_front() {
+            self.send_on(next, slot, &mut dying);
+        }
+    }
+
+    /// Returns whether the message has found a queue to go to. Those that turn it away add it to `dying`.
+    fn send_on(&mut self, Dying { queue, content, reason }: Dying, slot: Slot, dying: &mut VecDeque<Dying>) -> bool {
+        self.budget.spend_on_copy(slot);
+        let Some((content, route)) = self.route_dead_letter(queue, &content, reason) else { return false };
+        if !self.holds_dead_letters(queue) {
+            self.keep_until_due(&route, &content, Slot { ttl_ms: None, ..slot });
+        }
+        let at_least_once = self.queues[queue].settings.dead_letter_at_least_once;
+        let when_full = if at_least_once { WhenFull::Take } else { WhenFull::Refuse };
+        for (content, targets, delay_ms) in route.legs(Arc::new(content)) {
+            let slot = Slot::new(&content, slot.persistent, slot.priority, None, self.root.now_ms);
+            let refused = self.enqueue(content.clone(), slot, self.due_after(delay_ms), targets, when_full);
+            dying.extend(self.turned_away(refused, &content));
+            for target in targets {
+                self.budget.spend(1);
+                self.schedule(*target);
             }
         }
+        route.all_queues().next().is_some()
     }
 
     fn route_dead_letter(&mut self, id: QueueId, content: &Content, reason: Reason) -> Option<(Content, Route)> {

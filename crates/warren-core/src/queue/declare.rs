@@ -112,11 +112,13 @@ impl Machine {
             wake_at_ms: None,
             used_at_ms: self.root.now_ms,
             traffic: Meter::default(),
+            held_letters: None,
             bindings: Default::default(),
         };
         self.queues.insert(id, queue);
         self.configure_queue(id);
         self.witness_queue(id);
+        self.note_topology_change(vhost);
         id
     }
 
@@ -141,6 +143,7 @@ impl Machine {
         }
     }
 
+    /// Held dead letters stay, as in RabbitMQ: they are on their way to another queue.
     pub(crate) fn purge_queue(&mut self, caller: Caller, name: &str, ready_too: bool) -> Result<Reply, Error> {
         let id = self.accessible_queue(caller, name)?;
         let queue = &mut self.queues[id];
@@ -183,6 +186,7 @@ impl Machine {
             self.outbox.send(consumer.connection, Event::On(consumer.channel.serial, cancelled));
         }
         self.remove_bindings(bindings);
+        self.drop_held_letters(id, |_| true);
         let Some(mut queue) = self.queues.remove(id, &mut self.disk) else { return };
         self.vhosts.derived_mut(queue.vhost).queues.remove(&queue.spec.name);
         if let Some(owner) = queue.owner.and_then(|owner| self.connections.get_mut(owner)) {

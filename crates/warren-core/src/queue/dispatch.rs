@@ -21,16 +21,25 @@ struct Terms {
     timeout_ms: Option<u64>,
 }
 
+/// What a queue that is at a `reject-publish` limit does with a message.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum WhenFull {
+    Refuse,
+    /// For a message that has been confirmed, and so has nobody to go back to.
+    Take,
+}
+
 impl Machine {
-    /// Adds the message to each queue that has room, and returns the others. It delivers nothing yet.
+    /// Adds the message to each queue that takes it, and returns the others. It delivers nothing yet.
     pub(crate) fn enqueue(
         &mut self,
         content: Arc<Content>,
         slot: Slot,
         due_ms: Option<u64>,
         queues: &[QueueId],
+        when_full: WhenFull,
     ) -> Vec<QueueId> {
-        if !queues.iter().any(|id| self.queues[*id].refuses(slot)) {
+        if when_full == WhenFull::Take || !queues.iter().any(|id| self.queues[*id].refuses(slot)) {
             self.enqueue_past_limits(content, slot, due_ms, queues);
             return Vec::new();
         }

@@ -9,6 +9,7 @@ mod declare;
 mod deduplication;
 mod delayed;
 mod dispatch;
+mod held_letters;
 mod redrive;
 mod retry;
 mod settings;
@@ -25,6 +26,8 @@ pub(crate) use contents::Contents;
 pub(crate) use deduplication::Seen;
 pub(crate) use delayed::Delayed;
 pub use delayed::delay_ms;
+pub(crate) use dispatch::WhenFull;
+pub(crate) use held_letters::{HeldLetters, HoldingQueues};
 pub use redrive::{Bookmark, Redriven};
 pub(crate) use settings::{Overflow, Settings};
 pub(crate) use sweep::{Budget, Trash};
@@ -86,6 +89,7 @@ pub(crate) struct Queue {
     pub wake_at_ms: Option<u64>,
     pub used_at_ms: u64,
     pub traffic: Meter,
+    pub held_letters: Option<Box<HeldLetters>>,
     /// Derived from the bindings.
     pub bindings: BTreeSet<BindingId>,
 }
@@ -94,7 +98,8 @@ convert! {
     struct QueueSpec as catalog::QueueSpec { name, durable, exclusive, auto_delete, arguments }
     struct Queue as state::Queue {
         vhost, spec, earlier_spec, owner, policy, settings, backlog, waiting_since_ms, delayed, unacked, unacked_bytes,
-        unacked_persistent, consumers, line, pauses, on_agenda, must_choose_active, wake_at_ms, used_at_ms, traffic;
+        unacked_persistent, consumers, line, pauses, on_agenda, must_choose_active, wake_at_ms, used_at_ms, traffic,
+        held_letters;
         derived bindings
     }
 }
@@ -105,6 +110,9 @@ impl Record for Queue {
     fn store_shelves(&mut self, encoder: &mut Encoder) {
         self.backlog.store(encoder);
         self.delayed.store(encoder);
+        if let Some(held) = &mut self.held_letters {
+            held.store(encoder);
+        }
     }
 }
 
@@ -119,14 +127,28 @@ impl Queue {
         self.backlog.push(message, slot, self.settings.max_priority, ids, disk);
     }
 
-    /// The ready and the delayed messages.
+    /// The ready and the delayed messages, and the held dead letters.
     pub fn waiting(&self) -> u64 {
-        self.backlog.len() + self.delayed.len()
+        self.backlog.len() + self.delayed.len() + self.held_letter_count()
     }
 
-    /// Whether any of its messages, ready, delayed or unacked, is not marked persistent.
+    pub fn held_letter_count(&self) -> u64 {
+        self.held_letters.as_ref().map_or(0, |held| held.len())
+    }
+
+    pub fn held_letter_bytes(&self) -> u64 {
+        self.held_letters.as_ref().map_or(0, |held| held.bytes())
+    }
+
+    /// Whether a message that is ready, delayed or held is marked so.
+    pub fn has_waiting(&self, persistent: bool) -> bool {
+        let is_ready = if persistent { self.backlog.persistent_len() > 0 } else { self.backlog.has_transient() };
+        is_ready || self.delayed.has(persistent) || self.held_letters.as_ref().is_some_and(|held| held.has(persistent))
+    }
+
+    /// Whether any of its messages is not marked persistent.
     pub fn holds_transient(&self) -> bool {
-        self.backlog.has_transient() || self.delayed.has(false) || self.unacked > self.unacked_persistent
+        self.has_waiting(false) || self.unacked > self.unacked_persistent
     }
 
     pub fn has_lagging_consumers(&self) -> bool {
@@ -145,9 +167,10 @@ impl Queue {
             || self.settings.max_length_bytes.is_some_and(|limit| self.backlog.bytes() + bytes > limit)
     }
 
-    /// Delayed messages count, since they cannot be refused once they are due.
+    /// Delayed messages count, since they cannot be refused once they are due. So do held dead letters, as in RabbitMQ.
     fn has_no_room_for(&self, slot: Slot) -> bool {
-        self.exceeds_limit(self.delayed.len() + 1, self.delayed.bytes() + u64::from(slot.body_size))
+        let messages = self.delayed.len() + self.held_letter_count() + 1;
+        self.exceeds_limit(messages, self.delayed.bytes() + self.held_letter_bytes() + u64::from(slot.body_size))
     }
 
     pub fn refuses(&self, slot: Slot) -> bool {

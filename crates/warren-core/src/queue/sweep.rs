@@ -4,7 +4,6 @@
 use warren_format::{convert, state};
 
 use super::Slot;
-use super::backlog::Lane;
 use crate::ids::{QueueId, TrashId};
 use crate::storage::{Disk, Due, Encoder, Record, Shelf, Space};
 use crate::{Machine, MessageId};
@@ -130,10 +129,8 @@ impl Machine {
         }
     }
 
-    pub(crate) fn throw_away(&mut self, ready: Vec<Lane>, delayed: Vec<Shelf<Slot, Due>>) {
-        for trash in
-            ready.into_iter().map(|lane| Trash::Ready(lane.slots)).chain(delayed.into_iter().map(Trash::Delayed))
-        {
+    pub(crate) fn throw_away(&mut self, ready: Vec<Shelf<Slot>>, delayed: Vec<Shelf<Slot, Due>>) {
+        for trash in ready.into_iter().map(Trash::Ready).chain(delayed.into_iter().map(Trash::Delayed)) {
             self.trash.insert(TrashId(self.root.ids.next()), trash);
         }
     }

@@ -44,6 +44,8 @@ pub(crate) struct Channel {
     pub leases: BTreeMap<u64, u64>,
     /// The first of those times.
     pub wake_at_ms: Option<u64>,
+    /// The queues that the open transaction's publishes reached when they were made, each with its publish's place.
+    pub noted_routes: Vec<(u64, QueueId)>,
 }
 
 impl Record for Channel {
@@ -70,6 +72,7 @@ convert! {
     struct Channel as state::Channel {
         connection, vhost, number, mode, prefetch, open, consumers, reply_consumer, last_tag, unacked, unwritten, holds,
         shared_prefetch, prefetched, verdicts, paused, takes_receipts, leases, wake_at_ms,
+        noted_routes,
     }
     struct Held as state::Held { queue, consumer, message, slot, timeout }
 }
@@ -114,6 +117,7 @@ impl Channel {
             takes_receipts: false,
             leases: BTreeMap::new(),
             wake_at_ms: None,
+            noted_routes: Vec::new(),
         }
     }
 
@@ -134,7 +138,7 @@ impl Machine {
         };
         let caller = Caller { connection, channel: id, vhost: channel.vhost };
         let during = match &request {
-            Request::Publish(_) | Request::CheckExchange(_) => During::Publish,
+            Request::Publish(_) | Request::CheckExchange(_) | Request::NoteRoute { .. } => During::Publish,
             Request::Settle(settle) | Request::CheckSettle(settle) => During::Settle(settle.verdict),
             _ => During::Call,
         };
@@ -156,6 +160,7 @@ impl Machine {
             Request::Settle(settle) => return self.settle(channel, settle).map(|()| None),
             Request::CheckSettle(settle) => return self.check_settle(channel, settle).map(|()| None),
             Request::CheckExchange(name) => return self.exchange_to_publish_to(vhost, &name).map(|_| None),
+            Request::NoteRoute { index, content } => return self.note_route(caller, index, &content).map(|()| None),
             Request::Consume(consume) => return self.consume(caller, *consume).map(|()| None),
             Request::Written(tag) => {
                 self.release_written(channel, tag);
@@ -183,7 +188,10 @@ impl Machine {
                 self.channels[channel].prefetch = limit;
                 self.share_prefetch(caller, 0);
             }
-            Request::NoteMode(mode) => self.channels[channel].mode = mode,
+            Request::NoteMode(mode) => {
+                self.channels[channel].mode = mode;
+                self.channels[channel].noted_routes = Vec::new();
+            }
             Request::ChangeQueue(change) => self.change_queue(caller, *change)?,
             Request::ChangePrefetch(limit) => self.change_prefetch(channel, limit),
             Request::Recover(spared) => self.recover(channel, &spared)?,
@@ -211,6 +219,7 @@ impl Machine {
     pub(crate) fn close_channel(&mut self, id: ChannelId) {
         let channel = &mut self.channels[id];
         (channel.open, channel.reply_consumer) = (false, None);
+        channel.noted_routes = Vec::new();
         if let Some(connection) = self.connections.get_mut(channel.connection) {
             connection.channels.remove(&id);
         }

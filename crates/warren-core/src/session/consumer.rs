@@ -179,7 +179,7 @@ impl Machine {
         let behaviour = Behaviour::of(self.root.version);
         let holds_any = match behaviour.keeps_transient_messages(&queue.spec) {
             true => queue.waiting() + queue.unacked > 0,
-            false => queue.backlog.persistent_len() + queue.unacked > 0 || queue.delayed.has(true),
+            false => queue.unacked > 0 || queue.has_waiting(true),
         };
         let spared = node_was_lost && behaviour.is_durable(&queue.spec) && holds_any;
         if queue.consumers.is_empty() && queue.spec.auto_delete && consumer.kind != ConsumerKind::Pull && !spared {

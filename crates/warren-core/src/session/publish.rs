@@ -8,15 +8,27 @@ use crate::effect::{ChannelEvent, Outcome, Reply};
 use crate::exchange::Route;
 use crate::ids::QueueId;
 use crate::message::Content;
-use crate::queue::Slot;
+use crate::queue::{Slot, WhenFull};
 use crate::traffic::Flow;
 use crate::{Error, ErrorKind, Machine, limits};
 
 impl Machine {
     pub(crate) fn publish(&mut self, caller: Caller, publish: Publish) -> Result<(), Error> {
-        let route = self.route_publish(caller, &publish)?;
+        let route = self.route_publish(caller, &publish.content)?;
         let outcome = self.send(caller, publish, &route);
         self.outbox.send_outcome(caller.connection, caller.channel.serial, outcome);
+        Ok(())
+    }
+
+    /// RabbitMQ routes a transaction's message when it is published, so it reaches a queue that is unbound by the commit.
+    pub(crate) fn note_route(&mut self, caller: Caller, index: u64, content: &Content) -> Result<(), Error> {
+        let route = self.route_publish(caller, content)?;
+        self.budget.spend((route.steps() / 8 + route.queues.len()) as u64);
+        let noted = &mut self.channels[caller.channel].noted_routes;
+        // Past the limit, the commit will be refused.
+        if noted.len() <= limits::TRANSACTION_ENQUEUES {
+            noted.extend(route.queues.iter().map(|queue| (index, *queue)));
+        }
         Ok(())
     }
 
@@ -33,11 +45,12 @@ impl Machine {
             self.carry_out(caller.channel, *settle).ok();
         }
         let mut outcomes = Vec::with_capacity(publishes.len());
-        for publish in publishes {
+        for (index, publish) in (0..).zip(publishes) {
             // Routing twice costs less than keeping every route of a large transaction.
-            let route = self.route_publish(caller, &publish)?;
+            let route = self.route_committed(caller, index, &publish.content)?;
             outcomes.push(self.send(caller, publish, &route));
         }
+        self.channels[caller.channel].noted_routes = Vec::new();
         if outcomes.contains(&Outcome::Refused) {
             return Err(ErrorKind::Conflict.because("partial tx completion"));
         }
@@ -47,10 +60,11 @@ impl Machine {
     fn check_commit(&self, caller: Caller, publishes: &[Publish], settles: &[Settle]) -> Result<(), Error> {
         let too_large = |what: String| Err(ErrorKind::Conflict.because(format!("transaction is too large: it {what}")));
         let (mut enqueues, mut steps, mut rejected_bytes) = (0, 0, 0);
-        for publish in publishes {
-            let route = self.route_publish(caller, publish)?;
+        let noted = self.channels[caller.channel].noted_routes.len();
+        for (index, publish) in (0..).zip(publishes) {
+            let route = self.route_committed(caller, index, &publish.content)?;
             (enqueues, steps) = (enqueues + route.all_queues().count(), steps + route.steps());
-            if enqueues > limits::TRANSACTION_ENQUEUES || steps > 16 * limits::TRANSACTION_ENQUEUES {
+            if enqueues.max(noted) > limits::TRANSACTION_ENQUEUES || steps > 16 * limits::TRANSACTION_ENQUEUES {
                 return too_large(format!("routes to more than {} places in queues", limits::TRANSACTION_ENQUEUES));
             }
         }
@@ -66,11 +80,20 @@ impl Machine {
         Ok(())
     }
 
-    fn route_publish(&self, caller: Caller, publish: &Publish) -> Result<Route, Error> {
-        let exchange = self.exchange_to_publish_to(caller.vhost, &publish.content.exchange)?;
-        let mut route = self.route(caller.vhost, exchange, &publish.content);
+    /// Where the transaction's publish at `index` goes: to the queues that match now, and those that matched then.
+    fn route_committed(&self, caller: Caller, index: u64, content: &Content) -> Result<Route, Error> {
+        let mut route = self.route_publish(caller, content)?;
+        let noted = &self.channels[caller.channel].noted_routes;
+        let own = noted[noted.partition_point(|(of, _)| *of < index)..].iter().take_while(|(of, _)| *of == index);
+        route.add_queues(own.map(|(_, queue)| *queue).filter(|queue| self.queues.get(*queue).is_some()));
+        Ok(route)
+    }
+
+    fn route_publish(&self, caller: Caller, content: &Content) -> Result<Route, Error> {
+        let exchange = self.exchange_to_publish_to(caller.vhost, &content.exchange)?;
+        let mut route = self.route(caller.vhost, exchange, content);
         if route.cut_short() {
-            let exchange = self.exchange_resource(caller.vhost, &publish.content.exchange);
+            let exchange = self.exchange_resource(caller.vhost, &content.exchange);
             let limit = limits::BINDINGS_FOLLOWED;
             return Err(
                 ErrorKind::Conflict.because(format!("routing from {exchange} follows more than {limit} bindings"))
@@ -88,6 +111,7 @@ impl Machine {
         for address in &route.replies {
             self.deliver_reply(caller.vhost, *address, &content, slot_of(&content));
         }
+        self.keep_until_due(route, &content, slot_of(&content));
         if route.is_empty() {
             if mandatory {
                 self.tell(caller, ChannelEvent::Returned(content));
@@ -96,7 +120,8 @@ impl Machine {
         }
         let mut outcome = Outcome::Routed;
         for (content, queues, exchange_delay_ms) in route.legs(content) {
-            if !self.offer_to(queues, &content, slot_of(&content), self.due_after(delay_ms.max(exchange_delay_ms))) {
+            let due_ms = self.due_after(delay_ms.max(exchange_delay_ms));
+            if !self.offer_to(queues, &content, slot_of(&content), due_ms, WhenFull::Refuse) {
                 outcome = Outcome::Refused;
             }
         }
@@ -104,7 +129,14 @@ impl Machine {
     }
 
     /// Returns whether every queue has the message now, or has had it before.
-    fn offer_to(&mut self, queues: &[QueueId], content: &Arc<Content>, slot: Slot, due_ms: Option<u64>) -> bool {
+    pub(crate) fn offer_to(
+        &mut self,
+        queues: &[QueueId],
+        content: &Arc<Content>,
+        slot: Slot,
+        due_ms: Option<u64>,
+        when_full: WhenFull,
+    ) -> bool {
         let message_id = self.id_to_deduplicate(content, queues);
         let unseen: Option<Vec<_>> = (message_id.as_ref())
             .map(|message_id| queues.iter().copied().filter(|id| !self.drop_if_duplicate(*id, message_id)).collect());
@@ -115,7 +147,7 @@ impl Machine {
                 self.serve(*queue);
             }
         }
-        let refused = self.enqueue(content.clone(), slot, due_ms, queues);
+        let refused = self.enqueue(content.clone(), slot, due_ms, queues, when_full);
         let mut lagging = 0;
         for queue in queues {
             if let Some(message_id) = message_id.as_ref().filter(|_| refused.binary_search(queue).is_err()) {

@@ -41,6 +41,7 @@ impl Space {
     pub(crate) const SEEN: Self = Self(space::SEEN);
     pub(crate) const SEEN_ENDINGS: Self = Self(space::SEEN_ENDINGS);
     pub(crate) const ACK_TIMEOUTS: Self = Self(space::ACK_TIMEOUTS);
+    pub(crate) const UNROUTED: Self = Self(space::UNROUTED);
 
     /// The space of the shelf with this number.
     pub(crate) fn numbered(number: u64) -> Self {

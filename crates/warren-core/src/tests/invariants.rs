@@ -80,6 +80,10 @@ pub fn check(bench: &mut Bench) {
             queue.delayed.shelves().flat_map(|shelf| reader.all::<Slot>(shelf.space(), shelf.len())).collect();
         delayed.iter().for_each(|(message, slot)| place(id.0, MessageId(*message), *slot));
         assert_eq!(queue.delayed.bytes(), delayed.iter().map(|(_, slot)| u64::from(slot.body_size)).sum::<u64>());
+        for shelf in queue.held_letters.iter().flat_map(|held| held.shelves()) {
+            let letters = reader.all::<Slot>(shelf.space(), shelf.len());
+            letters.into_iter().for_each(|(message, slot)| place(id.0, MessageId(message), slot));
+        }
         let unacked = || held.iter().filter(|(_, one)| one.queue == id).map(|(_, one)| u64::from(one.slot.body_size));
         assert_eq!((queue.unacked, queue.unacked_bytes), (unacked().count() as u64, unacked().sum()));
         if !queue.on_agenda && queue.pauses == 0 {
@@ -102,6 +106,9 @@ pub fn check(bench: &mut Bench) {
         let active = queue.consumers.iter().filter(|id| machine.consumers[**id].standing != Standing::Standby).count();
         let expected = if queue.settings.single_active { queue.consumers.len().min(1) } else { queue.consumers.len() };
         assert!(active == expected || active < expected && queue.must_choose_active && queue.on_agenda);
+    }
+    for (number, unrouted) in reader.all::<crate::exchange::Unrouted>(Space::UNROUTED, machine.unrouted_messages()) {
+        place(u64::MAX - number, unrouted.message, unrouted.slot);
     }
     for (id, trash) in machine.trash.iter() {
         let (space, len) = match trash {

@@ -14,6 +14,20 @@ fn a_batch_that_is_sent_again_or_early_is_applied_once_and_in_order() {
 }
 
 #[test]
+fn a_batch_that_skips_a_number_is_reported_and_changes_the_digest_but_a_repeat_does_neither() {
+    let mut bench = Bench::new();
+    let client = bench.connect(1);
+    let (last, digest) = (bench.machine.lease(NodeId(1)).unwrap().sequence, bench.machine.digest());
+    bench.apply(bench.batch(client.epoch, last, client.connection, Vec::new()));
+    assert_eq!((bench.machine.skipped_batch(), bench.machine.digest()), (None, digest));
+
+    bench.apply(bench.batch(client.epoch, last + 2, client.connection, Vec::new()));
+    let skipped = crate::SkippedBatch { epoch: client.epoch, expected: last + 1, found: last + 2 };
+    assert_eq!(bench.machine.skipped_batch(), Some(skipped));
+    assert_ne!(bench.machine.digest(), digest);
+}
+
+#[test]
 fn node_down_requeues_deliveries_deletes_exclusive_queues_and_silences_the_epoch() {
     let mut bench = Bench::new();
     let (survivor, doomed) = (bench.connect(1), bench.connect(2));

@@ -4,6 +4,7 @@ mod dead_letters;
 mod delays;
 mod invariants;
 mod leases;
+mod missing_queues;
 mod random_walk;
 mod receipts;
 mod recorded;

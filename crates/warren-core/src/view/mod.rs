@@ -36,6 +36,9 @@ pub struct QueueView {
     /// Of the ready and the unacked, those that the queue would keep through a restart.
     pub persistent: u64,
     pub delayed: u64,
+    /// The at-least-once dead letters that have no queue to go to yet.
+    pub held_letters: u64,
+    pub held_letter_bytes: u64,
     /// When the oldest ready message was enqueued.
     pub waiting_since_ms: Option<u64>,
     pub consumers: u64,
@@ -118,7 +121,12 @@ impl Machine {
         self.root.contents.len()
     }
 
-    /// Roughly the disk that those need.
+    /// The delayed messages that wait in their exchange, because it has no queue for them.
+    pub fn unrouted_messages(&self) -> u64 {
+        self.root.unrouted.as_ref().map_or(0, |unrouted| unrouted.entries.len())
+    }
+
+    /// Roughly the disk that the contents need.
     pub fn stored_bytes(&self) -> u64 {
         self.root.contents.bytes()
     }
@@ -246,6 +254,8 @@ impl Machine {
             unacked_bytes: queue.unacked_bytes,
             consumers: queue.consumers.len() as u64,
             delayed: queue.delayed.len(),
+            held_letters: queue.held_letter_count(),
+            held_letter_bytes: queue.held_letter_bytes(),
             waiting_since_ms: (!queue.backlog.is_empty()).then_some(queue.waiting_since_ms),
             traffic: queue.traffic,
         }

@@ -87,7 +87,7 @@ fn write_golden() {
 fn a_manifest_is_the_json_that_the_first_release_reads() {
     let identity = Owner { node: 1, raft_id: 2, cluster: Some(3), rejoining: false };
     assert_eq!(
-        serde_json::to_string(&Manifest { format: Version::V1, identity, state: Some(4) }).unwrap(),
+        serde_json::to_string(&Manifest { format: Version::V1, identity, state: Some(4), checksum: None }).unwrap(),
         r#"{"format":1,"identity":{"node":1,"raft_id":2,"cluster":3,"rejoining":false},"state":4}"#
     );
 }

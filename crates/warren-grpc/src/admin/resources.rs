@@ -68,6 +68,7 @@ pub fn queue_to(queue: QueueView) -> Queue {
         consumers: queue.consumers,
         policy: queue.policy.map(|(name, _)| name.into()).unwrap_or_default(),
         delayed: queue.delayed,
+        dead_letters_held: queue.held_letters,
     }
 }
 

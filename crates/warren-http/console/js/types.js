@@ -57,6 +57,8 @@
  * @property {number} messages_persistent
  * @property {number} messages_delayed
  * @property {number} message_bytes
+ * @property {number} [messages_dlx] Held dead letters. A node of 0.1.0 does not tell them.
+ * @property {number} [message_bytes_dlx]
  * @property {number | null} oldest_message_age_ms
  * @property {Stats} [message_stats]
  * @property {Consumer[]} [consumer_details]

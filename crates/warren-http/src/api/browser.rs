@@ -1,6 +1,5 @@
 //! What only browsers need: logins by cookie, and a guard against requests that another site has them send.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::body::Body;
@@ -12,6 +11,7 @@ use axum::routing::post;
 use serde::Deserialize;
 use tracing::Instrument;
 use warren_broker::Credentials;
+use warren_net::Client;
 
 use super::answer::{Answer, Failure, done, shown};
 use super::call::check_tagged;
@@ -50,7 +50,7 @@ fn is_cross_site(headers: &HeaderMap) -> bool {
     }
 }
 
-pub async fn guard(ConnectInfo(peer): ConnectInfo<SocketAddr>, request: Request, next: Next) -> Response {
+pub async fn guard(ConnectInfo(Client { peer, .. }): ConnectInfo<Client>, request: Request, next: Next) -> Response {
     if !request.method().is_safe() && is_cross_site(request.headers()) {
         return Failure::new(StatusCode::FORBIDDEN, "another site may change nothing").into_response();
     }
@@ -70,7 +70,11 @@ fn with_cookie(api: &Api, token: &str, answer: Answer) -> Answer {
     Ok(([(header::SET_COOKIE, cookie)], answer?).into_response())
 }
 
-async fn log_in(State(api): State<Arc<Api>>, ConnectInfo(peer): ConnectInfo<SocketAddr>, body: Body) -> Answer {
+async fn log_in(
+    State(api): State<Arc<Api>>,
+    ConnectInfo(Client { peer, .. }): ConnectInfo<Client>,
+    body: Body,
+) -> Answer {
     #[derive(Deserialize)]
     struct Form {
         username: String,

@@ -1,6 +1,5 @@
 //! Who is asking, about what, and what they may see.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::extract::{ConnectInfo, FromRequestParts, Path, Query};
@@ -11,6 +10,7 @@ use warren_broker::{Broker, Credentials, Line, Login};
 use warren_core::command::{Administration, Request};
 use warren_core::effect::{Change, Reply};
 use warren_core::{Machine, Name};
+use warren_net::Client;
 
 use super::answer::{Failure, plainly};
 use super::input::short;
@@ -47,7 +47,7 @@ async fn log_in(parts: &Parts, broker: &Broker) -> Result<Login, Failure> {
         return Ok(broker.resume_console_login(token)?);
     }
     let header = parts.headers.get(header::AUTHORIZATION).and_then(|header| header.to_str().ok());
-    let peer = parts.extensions.get::<ConnectInfo<SocketAddr>>();
+    let peer = parts.extensions.get::<ConnectInfo<Client>>().map(|ConnectInfo(client)| client.peer);
     let credentials = header.zip(peer).and_then(|(header, peer)| Credentials::from_basic(header, peer.ip()));
     let credentials = credentials.ok_or_else(|| Failure::unauthorized("the request has no login"))?;
     Ok(if needs_majority {

@@ -103,6 +103,8 @@ fn shower(call: &Call) -> impl Fn(&QueueView) -> Value + use<> {
             "message_bytes": queue.ready_bytes + queue.unacked_bytes,
             "message_bytes_ready": queue.ready_bytes,
             "message_bytes_unacknowledged": queue.unacked_bytes,
+            "messages_dlx": queue.held_letters,
+            "message_bytes_dlx": queue.held_letter_bytes,
             "oldest_message_age_ms": queue.waiting_since_ms.map(|since_ms| now_ms.saturating_sub(since_ms)),
             "message_stats": message_stats([&queue.traffic].into_iter(), now_ms),
         });

@@ -15,10 +15,10 @@ use subtle::ConstantTimeEq;
 use tonic::metadata::MetadataValue;
 use tonic::transport::{Channel, Endpoint, Server, Uri};
 use tonic::{Request, Response, Status, Streaming};
-use warren_net::{ClientTls, Listener, Secrets};
+use warren_net::{Client, ClientTls, Listener, Secrets};
 
 use super::{CallError, Frames, Lane, Replies, Transport};
-use crate::Replica;
+use crate::{Replica, Timeouts};
 
 mod proto {
     tonic::include_proto!("warren.peer");
@@ -36,18 +36,18 @@ const CONNECTION_WINDOW_BYTES: u32 = 4 * STREAM_WINDOW_BYTES;
 const HTTP2_FRAME_BYTES: u32 = 1 << 20;
 /// Keepalives are what ends a stream to a frozen or unreachable node.
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(1);
-const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct GrpcTransport {
     secrets: Secrets,
     tls: Option<ClientTls>,
+    timeouts: Timeouts,
     /// A channel connects again by itself, and resolves the name anew each time.
     channels: Mutex<BTreeMap<(String, Lane), Channel>>,
 }
 
 impl GrpcTransport {
-    pub fn new(secrets: Secrets, tls: Option<ClientTls>) -> Self {
-        Self { secrets, tls, channels: Mutex::default() }
+    pub fn new(secrets: Secrets, tls: Option<ClientTls>, timeouts: Timeouts) -> Self {
+        Self { secrets, tls, timeouts, channels: Mutex::default() }
     }
 
     fn channel(&self, address: &str, lane: Lane) -> Result<Channel, CallError> {
@@ -57,11 +57,11 @@ impl GrpcTransport {
         }
         let endpoint = Endpoint::from_shared(format!("http://{address}"))
             .map_err(CallError::from_cause)?
-            .connect_timeout(Duration::from_secs(1))
+            .connect_timeout(self.timeouts.status())
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .http2_keep_alive_interval(KEEPALIVE_INTERVAL)
-            .keep_alive_timeout(KEEPALIVE_TIMEOUT);
+            .keep_alive_timeout(self.timeouts.node);
         let channel = match self.tls.clone() {
             None => endpoint.connect_lazy(),
             // tonic's own TLS would keep the certificates that it was first given.
@@ -117,6 +117,9 @@ impl Peer for Service {
         {
             return Err(Status::unauthenticated("the cluster secret is missing or wrong"));
         }
+        if let Some(client) = request.extensions().get::<Client>() {
+            client.activity.mark_logged_in();
+        }
         let frames = request.into_inner().scan((), |(), frame| future::ready(frame.ok().map(|frame| frame.payload)));
         let replies = self.replica.serve(frames.boxed()).map_ok(|payload| Frame { payload });
         Ok(Response::new(replies.map_err(|error| Status::unavailable(error.to_string())).boxed()))
@@ -134,7 +137,7 @@ pub async fn serve_peers(
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .max_frame_size(HTTP2_FRAME_BYTES)
         .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
-        .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))
+        .http2_keepalive_timeout(Some(replica.timeouts().node))
         .add_service(PeerServer::new(Service { replica, secrets }).max_decoding_message_size(FRAME_BYTES))
         .serve_with_incoming(listener.into_stream())
         .await

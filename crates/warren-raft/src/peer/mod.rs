@@ -1,5 +1,6 @@
 //! Calls between nodes. Each is an exchange of frames in both directions, over a [`Transport`].
 
+mod append;
 pub(crate) mod frames;
 pub(crate) mod grpc;
 mod network;
@@ -7,7 +8,6 @@ mod serve;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -20,8 +20,8 @@ use warren_store::GROUP;
 
 pub(crate) use network::Network;
 
-use crate::Status;
 use crate::types::Member;
+use crate::{Status, Timeouts};
 
 pub type Frames = BoxStream<'static, Bytes>;
 pub type Replies = BoxStream<'static, Result<Bytes, CallError>>;
@@ -61,11 +61,10 @@ pub struct Peers {
     pub transport: Arc<dyn Transport>,
     /// The newest version that this node knows, which it tells the others. Only a simulation sets an older one.
     pub newest: Version,
+    pub timeouts: Timeouts,
 }
 
 impl Peers {
-    const STATUS_TIMEOUT: Duration = Duration::from_secs(1);
-
     pub(crate) fn address_of<'a>(&'a self, member: &'a Member) -> &'a str {
         self.addresses.get(&member.node).unwrap_or(&member.address)
     }
@@ -79,7 +78,7 @@ impl Peers {
         version: Version,
         rest: Frames,
     ) -> Result<Replies, CallError> {
-        let first = frames::frame_with(Greeting { version, newest: self.newest }, &envelope)?;
+        let first = frames::frame_with(Greeting { version, newest: self.newest, health: None }, &envelope)?;
         self.transport.exchange(address, lane, stream::iter([first]).chain(rest).boxed()).await
     }
 
@@ -88,10 +87,9 @@ impl Peers {
         let ask = async {
             only_reply(self.open(address, Lane::Control, envelope, Version::V1, stream::empty().boxed()).await?).await
         };
-        let reply =
-            tokio::time::timeout(Self::STATUS_TIMEOUT, ask).await.map_err(|_| CallError::from_cause("no answer"))??;
-        let Greeting { version, newest } = Greeting::in_frame(&reply)?;
-        Ok(Status { version, newest, ..Status::from_bytes(&reply)? })
+        let reply = network::in_time(self.timeouts.status(), ask).await?;
+        let Greeting { version, newest, health } = Greeting::in_frame(&reply)?;
+        Ok(Status { version, newest, health, ..Status::from_bytes(&reply)? })
     }
 
     /// Whether a node other than `me` leads `cluster` and has a majority. Then that majority has all that was confirmed.

@@ -3,30 +3,28 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
-use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, stream};
+use openraft::RaftNetworkFactory;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
-use openraft::network::{Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption};
-use openraft::raft::{
-    AppendEntriesRequest, SnapshotResponse, StreamAppendResult, TransferLeaderRequest, TransferLeaderResponse,
-    VoteRequest, VoteResponse,
-};
-use openraft::{EntryPayload, RaftNetworkFactory};
+use openraft::network::{Backoff, NetBackoff, NetSnapshot, NetTransferLeader, NetVote, RPCOption};
+use openraft::raft::{SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse};
+use warren_core::NodeId;
 use warren_format::peer::{Addressee, Call, Envelope};
-use warren_format::{Form, Version, decode, encode_into};
+use warren_format::{Form, decode};
 use warren_store::{Disk, GROUP};
 
 use super::frames::split_into_pieces;
 use super::{CallError, Frames, Lane, Peers, only_reply};
+use crate::elections::Elections;
 use crate::forms::RaftValue;
 use crate::storage::SnapshotData;
-use crate::types::{Member, RaftId, Types, Vote};
+use crate::types::{LogId, Member, RaftId, Types, Vote};
 
 #[derive(Clone)]
 pub(crate) struct Network {
     pub peers: Peers,
     pub disk: Arc<dyn Disk>,
+    pub elections: Arc<Elections>,
 }
 
 impl Network {
@@ -53,18 +51,29 @@ impl Network {
     }
 }
 
+/// openraft's calls to one member.
 pub(crate) struct Link {
-    network: Network,
-    raft_id: RaftId,
-    address: String,
-    lane: Lane,
+    pub(super) network: Network,
+    pub(super) raft_id: RaftId,
+    pub(super) node: NodeId,
+    pub(super) address: String,
+    pub(super) lane: Lane,
+    /// The last entry that the member has acknowledged over this link.
+    pub(super) acknowledged: Option<LogId>,
 }
 
 impl RaftNetworkFactory<Types> for Network {
     type Network = Link;
 
     async fn new_client(&mut self, raft_id: RaftId, member: &Member) -> Link {
-        Link { network: self.clone(), raft_id, address: self.peers.address_of(member).into(), lane: Lane::Bulk }
+        Link {
+            network: self.clone(),
+            raft_id,
+            node: member.node,
+            address: self.peers.address_of(member).into(),
+            lane: Lane::Bulk,
+            acknowledged: None,
+        }
     }
 
     async fn new_heartbeat_client(&mut self, raft_id: RaftId, member: &Member) -> Link {
@@ -72,21 +81,28 @@ impl RaftNetworkFactory<Types> for Network {
     }
 }
 
-fn unreachable(error: CallError) -> RPCError<Types> {
+pub(super) fn unreachable(error: CallError) -> RPCError<Types> {
     Unreachable::new(&error).into()
 }
 
-fn reply_from<T: RaftValue>(reply: Result<T::Form, CallError>) -> Result<T, CallError> {
+pub(super) async fn in_time<T>(
+    time: Duration,
+    call: impl Future<Output = Result<T, CallError>>,
+) -> Result<T, CallError> {
+    tokio::time::timeout(time, call).await.map_err(|_| CallError::from_cause("no answer"))?
+}
+
+pub(super) fn reply_from<T: RaftValue>(reply: Result<T::Form, CallError>) -> Result<T, CallError> {
     Ok(T::from_form(reply?)?)
 }
 
 impl Link {
-    fn addressee(&self) -> Option<Addressee> {
+    pub(super) fn addressee(&self) -> Option<Addressee> {
         self.network.disk.identity().cluster.map(|cluster| Addressee { cluster, raft_id: self.raft_id })
     }
 
-    async fn ask<T: RaftValue>(&self, call: Call) -> Result<T, RPCError<Types>> {
-        reply_from(self.network.ask(&self.address, self.addressee(), call).await).map_err(unreachable)
+    async fn ask<T: RaftValue>(&self, time: Duration, call: Call) -> Result<T, RPCError<Types>> {
+        reply_from(in_time(time, self.network.ask(&self.address, self.addressee(), call)).await).map_err(unreachable)
     }
 }
 
@@ -103,7 +119,14 @@ impl NetVote<Types> for Link {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.ask(Call::Vote(request.to_form())).await
+        let awaited = self.network.elections.await_vote();
+        // The voter syncs its vote before it answers.
+        let reply: VoteResponse<Types> =
+            self.ask(self.network.peers.timeouts.node, Call::Vote(request.to_form())).await?;
+        if !reply.vote_granted {
+            awaited.refused();
+        }
+        Ok(reply)
     }
 
     async fn pre_vote(
@@ -111,7 +134,9 @@ impl NetVote<Types> for Link {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.ask(Call::PreVote(request.to_form())).await
+        // Every election begins here, so a node that should not stand simply asks nobody.
+        self.network.elections.check_may_stand().map_err(|reason| unreachable(CallError::from_cause(reason)))?;
+        self.ask(self.network.peers.timeouts.election, Call::PreVote(request.to_form())).await
     }
 }
 
@@ -121,63 +146,7 @@ impl NetTransferLeader<Types> for Link {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
-        self.ask(Call::TakeLead(request.to_form())).await
-    }
-}
-
-fn append_frame(request: AppendEntriesRequest<Types>, version: Version) -> bytes::Bytes {
-    let sizes = request.entries.iter().map(|entry| match &entry.payload {
-        EntryPayload::Normal(stamped) => 64 + stamped.data.len(),
-        _ => 0,
-    });
-    let mut frame = Vec::with_capacity(128 + sizes.sum::<usize>());
-    encode_into(&mut frame, &request.to_form(), version).expect("appends are the same in every version");
-    frame.into()
-}
-
-impl NetStreamAppend<Types> for Link {
-    fn stream_append<'s, S>(
-        &'s mut self,
-        mut requests: S,
-        _: RPCOption,
-    ) -> BoxFuture<'s, Result<BoxStream<'s, Result<StreamAppendResult<Types>, RPCError<Types>>>, RPCError<Types>>>
-    where
-        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
-    {
-        Box::pin(async move {
-            // openraft backs off inside its stream, so a call must not be tried before that has yielded.
-            let Some(first) = requests.next().await else { return Ok(stream::empty().boxed()) };
-            // The transport may keep a stream after its call has ended, and with it a lock that the next call needs.
-            let (requests, handle) = stream::abortable(stream::iter([first]).chain(requests.fuse()));
-            let guard = AbortOnDrop(handle);
-            let is_bulk = self.lane == Lane::Bulk;
-            // A call keeps the version that it began in, which every member still reads after a switch.
-            let version = self.network.disk.version();
-            let frames = requests.then(move |request| async move {
-                // A commit lets the next round begin, whose entries can then go in one write with the notice of it.
-                if is_bulk && request.entries.is_empty() {
-                    tokio::task::yield_now().await;
-                }
-                append_frame(request, version)
-            });
-            let frames = frames.boxed();
-            let call = self.network.stream(&self.address, self.lane, self.addressee(), Call::Append, frames);
-            let replies = call.await.map_err(unreachable)?.map(|reply| reply_from(reply).map_err(unreachable));
-            Ok(replies.inspect(move |_| guard.keep()).boxed())
-        })
-    }
-}
-
-struct AbortOnDrop(stream::AbortHandle);
-
-impl AbortOnDrop {
-    /// Lets a closure own the guard.
-    fn keep(&self) {}
-}
-
-impl Drop for AbortOnDrop {
-    fn drop(&mut self) {
-        self.0.abort();
+        self.ask(self.network.peers.timeouts.node, Call::TakeLead(request.to_form())).await
     }
 }
 

@@ -8,9 +8,10 @@ use bytes::Bytes;
 use futures::{StreamExt, TryFutureExt, future, stream};
 use openraft::ReadPolicy;
 use openraft::impls::ProgressResponder;
+use openraft::raft::{AppendEntriesRequest, VoteRequest};
 use tokio::time::timeout;
 use warren_core::NodeId;
-use warren_format::peer::{Addressee, Call, Envelope, Greeting};
+use warren_format::peer::{self, Addressee, AppendReply, Call, Envelope, Greeting};
 use warren_format::{Convert, Form, decode};
 use warren_store::{GROUP, Identity};
 
@@ -18,8 +19,8 @@ use super::frames::{frame, frame_with, join_pieces};
 use super::{CallError, Frames, Replies};
 use crate::Replica;
 use crate::forms::RaftValue;
-use crate::storage::{SnapshotData, check_version, stage};
-use crate::types::{Member, SnapshotMeta, Stamped, Vote};
+use crate::storage::{Applied, SnapshotData, check_version, stage};
+use crate::types::{LogId, Member, SnapshotMeta, Stamped, Types, Vote};
 
 /// An entry this large is worth a round of replication by itself.
 const WORTH_A_ROUND_BYTES: usize = 32 << 10;
@@ -56,15 +57,57 @@ impl Replica {
                 (None, _) => return Err(CallError::from_cause("the call names no member")),
             }
             Ok(match call {
-                Call::Append => {
-                    let requests = frames.scan((), |(), frame| future::ready(RaftValue::from_bytes(&frame).ok()));
-                    let replies = replica.raft.stream_append(requests);
-                    hold_repeats(replies.map(move |reply| replica.raft_reply(reply)).boxed())
-                }
+                Call::Append => replica.serve_appends(frames).await?,
                 call => stream::once(async move { replica.answer(call, frames).await }).boxed(),
             })
         };
         replies.try_flatten_stream().boxed()
+    }
+
+    /// Decodes a request of the leader, unless it shows that the leader lacks a committed entry.
+    fn admit_append(&self, frame: &[u8]) -> Result<AppendEntriesRequest<Types>, CallError> {
+        let request = AppendEntriesRequest::<Types>::from_bytes(frame)?;
+        self.network.elections.check_may_follow(request.vote).map_err(CallError::from_cause)?;
+        let ids = request.prev_log_id.into_iter().chain(request.entries.iter().map(|entry| entry.log_id));
+        self.log.check_leader(request.vote, ids).map_err(CallError::from_cause)?;
+        if self.log.vote() <= Some(request.vote) {
+            self.contact.hear_leader(request.vote.leader_id.node_id);
+        }
+        Ok(request)
+    }
+
+    /// Whether the request is a heartbeat that the disk already answers: this leader's vote is the latest there, so no
+    /// later one has been granted, and so is the entry that it names. openraft would first wait for all other writes,
+    /// and a leader whose followers have slow disks would take them for gone. A disk that hangs for good does count so.
+    fn is_answered_by_disk(&self, request: &AppendEntriesRequest<Types>) -> bool {
+        let is_synced = |named: LogId| named.leader_id == request.vote.leader_id && Some(named) <= self.log.synced();
+        request.entries.is_empty()
+            && request.prev_log_id.is_none_or(is_synced)
+            && self.log.vote() == Some(request.vote)
+            && self.log.waiting() < self.timeouts().stall
+    }
+
+    async fn serve_appends(self: Arc<Self>, mut frames: Frames) -> Result<Replies, CallError> {
+        let Some(first) = frames.next().await else { return Ok(stream::empty().boxed()) };
+        let mut first = Some(self.admit_append(&first)?);
+        let mut early_reply = None;
+        if let Some(heartbeat) = first.take_if(|first| self.is_answered_by_disk(first)) {
+            early_reply = Some(self.reply(&AppendReply::Ok(heartbeat.prev_log_id.to_form())));
+            // It still renews the leader's lease, and tells what is committed.
+            drop(self.raft.stream_append(stream::iter([heartbeat])));
+        }
+        let replica = self.clone();
+        let rest = frames.scan((), move |(), frame| future::ready(replica.admit_append(&frame).ok()));
+        let replies = self.raft.stream_append(stream::iter(first).chain(rest));
+        Ok(stream::iter(early_reply)
+            .chain(hold_repeats(replies.map(move |reply| self.raft_reply(reply)).boxed()))
+            .boxed())
+    }
+
+    fn admit_vote_request(&self, request: peer::VoteRequest) -> Result<VoteRequest<Types>, CallError> {
+        let request = VoteRequest::<Types>::from_form(request)?;
+        let may_vote = self.network.elections.check_may_vote(request.last_log_id, || self.others_have_majority());
+        may_vote.map(|()| request).map_err(CallError::from_cause)
     }
 
     fn check_addressee(&self, to: Addressee) -> Result<(), CallError> {
@@ -93,11 +136,14 @@ impl Replica {
         match call {
             Call::Status => {
                 let status = self.status();
-                frame_with(Greeting { version: status.version, newest: status.newest }, &status.to_form())
+                frame_with(
+                    Greeting { version: status.version, newest: status.newest, health: status.health.clone() },
+                    &status.to_form(),
+                )
             }
             Call::Append => Err(CallError::from_cause("appends are a stream")),
-            Call::Vote(request) => self.raft_reply(self.raft.vote(RaftValue::from_form(request)?).await),
-            Call::PreVote(request) => self.raft_reply(self.raft.pre_vote(RaftValue::from_form(request)?).await),
+            Call::Vote(request) => self.raft_reply(self.raft.vote(self.admit_vote_request(request)?).await),
+            Call::PreVote(request) => self.raft_reply(self.raft.pre_vote(self.admit_vote_request(request)?).await),
             Call::TakeLead(request) => {
                 self.raft_reply(self.raft.handle_transfer_leader(RaftValue::from_form(request)?).await)
             }
@@ -117,9 +163,13 @@ impl Replica {
     }
 
     async fn receive_snapshot(&self, vote: Vote, meta: SnapshotMeta, pieces: Frames) -> Result<Bytes, CallError> {
+        self.network.elections.check_may_follow(vote).map_err(CallError::from_cause)?;
         let _one_at_a_time = self.receiving_snapshot.try_lock().map_err(CallError::from_cause)?;
         let state = stage(&*self.disk, join_pieces(pieces)).await?;
         check_version("the snapshot", &*state, self.config.peers.newest).map_err(CallError::from_cause)?;
+        let landmarks = Applied::read(&*state).map_err(CallError::from_cause)?.landmarks;
+        self.log.check_leader(vote, landmarks.into_iter().chain(meta.last_log_id)).map_err(CallError::from_cause)?;
+        self.log.supersede(vote);
         let snapshot = openraft::Snapshot { meta, snapshot: SnapshotData::Staged(state) };
         self.raft_reply(self.raft.install_full_snapshot(vote, snapshot).await)
     }

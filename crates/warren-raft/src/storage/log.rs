@@ -1,20 +1,26 @@
 //! The Raft log. Its tail is kept in memory, where replication and `apply` nearly always find what they read.
+//!
+//! openraft looks for holes only in debug builds, so all that is appended or read is checked here.
 
 use std::collections::VecDeque;
 use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::Stream;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{EntryPayload, LogIdOptionExt, LogState, RaftLogReader};
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
+use tokio::time::Instant;
 use warren_format::encode_into;
 use warren_store::{Disk, LogChange, LogDisk, Note};
 
+use super::committed::{contradict, describe_loss};
 use super::decode;
+use super::sync_times::SyncTimes;
 use crate::forms::RaftValue;
 use crate::types::{Entry, LogId, Types, Vote};
 
@@ -23,6 +29,8 @@ const TAIL_BYTES: u64 = 8 << 20;
 const READ_BYTES: u64 = 1 << 20;
 /// How finely the size of the log is known.
 const MILESTONE_BYTES: u64 = 1 << 20;
+/// What is committed is noted with the next write, or by itself if there has been none for this long.
+const COMMIT_NOTE_DELAY: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub(crate) struct Log {
@@ -30,17 +38,31 @@ pub(crate) struct Log {
     /// Tells which version to write in.
     whole_disk: Arc<dyn Disk>,
     memory: Arc<Mutex<Memory>>,
+    /// Set once a leader has turned out to lack a committed entry.
+    loss: watch::Sender<Option<String>>,
 }
 
 #[derive(Default)]
 struct Memory {
     vote: Option<Vote>,
     purged: Option<LogId>,
+    /// The first index that was appended to an empty log. Only openraft's storage suite begins above 0.
+    origin: u64,
     last: Option<LogId>,
     tail: VecDeque<Entry>,
     tail_bytes: u64,
-    /// Entries below this index can be read from the disk.
-    synced_end: u64,
+    /// Entries up to this one can be read from the disk.
+    synced: Option<LogId>,
+    /// The last entry that is known to be committed, and since when the disk has had no note of it.
+    committed: Option<LogId>,
+    unnoted_since: Option<Instant>,
+    /// A snapshot is taking the place of the entries, so committed ones may be truncated.
+    superseded: bool,
+    /// Rises before and after each truncation, so that a read can tell that one has overlapped it.
+    truncation_marks: u64,
+    sync_times: SyncTimes,
+    /// When the last vote was synced, and how long that took.
+    vote_sync: Option<(Instant, Duration)>,
     /// The bytes that have ever been appended, counting from the size at start-up.
     total_bytes: u64,
     /// Some indexes, each with `total_bytes` as it was after that entry.
@@ -76,8 +98,28 @@ impl Memory {
         if self.milestones.back().is_none_or(|(_, bytes)| self.total_bytes - bytes >= MILESTONE_BYTES) {
             self.milestones.push_back((entry.log_id.index, self.total_bytes));
         }
-        self.last = Some(entry.log_id);
+        if self.last.replace(entry.log_id).is_none() {
+            self.origin = entry.log_id.index;
+        }
         self.tail.push_back(entry);
+    }
+
+    fn first_index(&self) -> u64 {
+        self.purged.next_index().max(self.origin)
+    }
+
+    /// Whether the disk has given the start of `asked` with no gap, less what was purged or truncated meanwhile.
+    fn check_read(&self, asked: &Range<u64>, found: &[Entry], truncation_marks: u64) -> Result<(), String> {
+        let first_wanted = asked.start.max(self.first_index());
+        let was_truncated = self.truncation_marks != truncation_marks || truncation_marks % 2 == 1;
+        let missing = match found.first().map(|first| first.log_id.index) {
+            None => (first_wanted < asked.end && !was_truncated).then_some(first_wanted),
+            Some(first) if first > first_wanted => Some(first_wanted),
+            Some(first) => {
+                (first..).zip(found).find(|(index, entry)| entry.log_id.index != *index).map(|(index, _)| index)
+            }
+        };
+        missing.map_or(Ok(()), |index| Err(format!("the log has a hole: entry {index} is missing")))
     }
 
     fn evict_while(&mut self, evict: impl Fn(&Self, u64) -> bool) {
@@ -97,9 +139,35 @@ impl Log {
             disk.last_entry().map(|bytes| decode::<Entry>(&bytes)).transpose()?.map(|entry| entry.log_id).or(purged);
         let total_bytes = disk.disk_bytes();
         let milestones = last.map(|last| (last.index, total_bytes)).into_iter().collect();
+        let committed = disk.note(Note::Committed).map(|bytes| decode(&bytes)).transpose()?;
         let memory =
-            Memory { vote, purged, last, synced_end: last.next_index(), total_bytes, milestones, ..Memory::default() };
-        Ok(Self { disk, whole_disk, memory: Arc::new(Mutex::new(memory)) })
+            Memory { vote, purged, last, synced: last, committed, total_bytes, milestones, ..Memory::default() };
+        Ok(Self { disk, whole_disk, memory: Arc::new(Mutex::new(memory)), loss: Default::default() })
+    }
+
+    /// Reads every entry. The error is the damage that it has found.
+    pub async fn verify(&self) -> Result<(), String> {
+        let (mut previous, end) = (self.purged(), self.last().next_index());
+        while previous.next_index() < end {
+            for entry in self.read_some(previous.next_index()..end).await? {
+                if previous >= Some(entry.log_id) {
+                    return Err(format!("entry {} of the log is older than the one before it", entry.log_id.index));
+                }
+                previous = Some(entry.log_id);
+            }
+        }
+        // A vote is synced before any entry of its term, but for the one that founds the cluster.
+        let last_leader =
+            self.last().filter(|last| self.purged() < Some(*last) && last.index > 0).map(|last| last.leader_id);
+        if self.vote().map(|vote| vote.leader_id) < last_leader {
+            return Err("the log has lost a synced vote: it is older than the last entry".into());
+        }
+        Ok(())
+    }
+
+    /// The latest vote that is on the disk.
+    pub fn vote(&self) -> Option<Vote> {
+        self.memory.lock().vote
     }
 
     pub fn last(&self) -> Option<LogId> {
@@ -110,9 +178,72 @@ impl Log {
         self.memory.lock().purged
     }
 
-    /// The number of the first entry that is not yet on the disk.
-    pub fn synced_end(&self) -> u64 {
-        self.memory.lock().synced_end
+    /// The last entry that is on the disk.
+    pub fn synced(&self) -> Option<LogId> {
+        self.memory.lock().synced
+    }
+
+    /// Whether this process has taken entries back.
+    pub fn was_truncated(&self) -> bool {
+        self.memory.lock().truncation_marks > 0
+    }
+
+    pub fn committed(&self) -> Option<LogId> {
+        self.memory.lock().committed
+    }
+
+    /// Takes note of an entry that is committed, such as the last that the state has applied.
+    pub fn learn_committed(&self, committed: Option<LogId>) {
+        let mut memory = self.memory.lock();
+        memory.committed = memory.committed.max(committed);
+    }
+
+    /// Fails if a leader whose vote this node would accept shows, by some ids from its log, that it lacks a committed
+    /// entry. A deposed leader's log may rightly differ.
+    pub fn check_leader(&self, vote: Vote, ids: impl IntoIterator<Item = LogId>) -> Result<(), String> {
+        let memory = self.memory.lock();
+        let Some(committed) = memory.committed.filter(|_| memory.vote <= Some(vote)) else { return Ok(()) };
+        if ids.into_iter().any(|id| contradict(id, committed)) { Err(self.report_loss(committed)) } else { Ok(()) }
+    }
+
+    fn report_loss(&self, committed: LogId) -> String {
+        self.loss.send_replace(Some(describe_loss(committed)));
+        describe_loss(committed)
+    }
+
+    /// Resolves, with the cause, once a leader has turned out to lack a committed entry.
+    pub async fn loss(&self) -> String {
+        let mut losses = self.loss.subscribe();
+        let loss = losses.wait_for(Option::is_some).await.expect("the log keeps the sender");
+        loss.clone().unwrap_or_default()
+    }
+
+    /// To be called before a snapshot that has passed [`Self::check_leader`] is installed. A deposed leader's will not be.
+    pub fn supersede(&self, vote: Vote) {
+        let mut memory = self.memory.lock();
+        memory.superseded |= memory.vote <= Some(vote);
+    }
+
+    /// Writes what is committed, if no other write has taken it along for a while.
+    pub fn note_committed(&self) {
+        if self.memory.lock().unnoted_since.is_some_and(|since| since.elapsed() >= COMMIT_NOTE_DELAY) {
+            self.submit(Vec::new(), |_| ());
+        }
+    }
+
+    /// How long a write would wait for the disk now.
+    pub fn delay(&self) -> Duration {
+        self.memory.lock().sync_times.delay()
+    }
+
+    /// How long the oldest write that is not yet synced has waited.
+    pub fn waiting(&self) -> Duration {
+        self.memory.lock().sync_times.waiting()
+    }
+
+    /// When the last vote was synced, and how long that took.
+    pub fn vote_sync(&self) -> Option<(Instant, Duration)> {
+        self.memory.lock().vote_sync
     }
 
     pub fn appended_bytes(&self) -> u64 {
@@ -130,21 +261,41 @@ impl Log {
         memory.milestones.iter().rev().find(|(_, total)| memory.total_bytes - total >= bytes).map(|(index, _)| *index)
     }
 
+    pub fn disk(&self) -> Arc<dyn LogDisk> {
+        self.disk.clone()
+    }
+
     pub async fn reclaim(&self) {
         self.disk.reclaim(self.live_bytes()).await;
     }
 
+    fn submit(&self, mut changes: Vec<LogChange>, on_synced: impl FnOnce(&mut Memory) + Send + 'static) {
+        let mut memory = self.memory.lock();
+        if let Some(committed) = memory.unnoted_since.take().and(memory.committed) {
+            changes.push(LogChange::Note(Note::Committed, committed.to_bytes(self.whole_disk.version())));
+        }
+        memory.sync_times.begin();
+        drop(memory);
+        let shared = self.memory.clone();
+        let on_synced = move || {
+            let mut memory = shared.lock();
+            memory.sync_times.end();
+            on_synced(&mut memory);
+        };
+        self.disk.submit(changes, Box::new(on_synced));
+    }
+
     async fn write_synced(&self, changes: Vec<LogChange>) -> io::Result<()> {
         let (synced, is_synced) = oneshot::channel();
-        self.disk.submit(changes, Box::new(move || synced.send(()).unwrap_or_default()));
+        self.submit(changes, move |_| synced.send(()).unwrap_or_default());
         is_synced.await.map_err(io::Error::other)
     }
 
-    /// The first entries of the range. Empty only if it has none.
-    async fn read_some(&self, range: Range<u64>) -> io::Result<Vec<Entry>> {
-        let on_disk = {
+    /// The first entries of the range. Empty only if it has none. The error is the damage that it has found.
+    async fn read_some(&self, range: Range<u64>) -> Result<Vec<Entry>, String> {
+        let (on_disk, truncation_marks) = {
             let memory = self.memory.lock();
-            let range = range.start.max(memory.purged.next_index())..range.end.min(memory.last.next_index());
+            let range = range.start.max(memory.first_index())..range.end.min(memory.last.next_index());
             let tail_start = memory.tail.front().map_or(u64::MAX, |entry| entry.log_id.index);
             if range.is_empty() || range.start >= tail_start {
                 let mut bytes = 0;
@@ -156,23 +307,30 @@ impl Log {
                 });
                 return Ok(wanted.cloned().collect());
             }
-            range.start..range.end.min(tail_start)
+            (range.start..range.end.min(tail_start), memory.truncation_marks)
         };
         let found = self.disk.read(on_disk.clone(), READ_BYTES as usize).await;
-        if found.is_empty() && on_disk.end < range.end {
+        let entries: io::Result<Vec<Entry>> = found.iter().map(|bytes| decode(bytes)).collect();
+        let entries = entries.map_err(|error| format!("an entry of the log does not decode: {error}"))?;
+        self.memory.lock().check_read(&on_disk, &entries, truncation_marks)?;
+        if entries.is_empty() && on_disk.end < range.end {
             return Box::pin(self.read_some(on_disk.end..range.end)).await;
         }
-        found.iter().map(|bytes| decode(bytes)).collect()
+        Ok(entries)
+    }
+
+    async fn read_or_stop(&self, range: Range<u64>) -> Vec<Entry> {
+        self.read_some(range).await.unwrap_or_else(|cause| self.disk.damaged(&cause))
     }
 
     fn stream(&self, mut range: Range<u64>) -> impl Stream<Item = io::Result<Entry>> + Send + use<> {
         let log = self.clone();
-        async_stream::try_stream! {
+        async_stream::stream! {
             while !range.is_empty() {
-                let entries = log.read_some(range.clone()).await?;
+                let entries = log.read_or_stop(range.clone()).await;
                 range.start = entries.last().map_or(range.end, |last| last.log_id.index + 1);
                 for entry in entries {
-                    yield entry;
+                    yield Ok(entry);
                 }
             }
         }
@@ -196,11 +354,11 @@ impl RaftLogReader<Types> for Log {
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
-        self.read_some(start..end).await
+        Ok(self.read_or_stop(start..end).await)
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
-        Ok(self.memory.lock().vote)
+        Ok(self.vote())
     }
 }
 
@@ -216,8 +374,22 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        let began = Instant::now();
         self.write_synced(vec![LogChange::Note(Note::Vote, vote.to_bytes(self.whole_disk.version()))]).await?;
-        self.memory.lock().vote = Some(*vote);
+        let mut memory = self.memory.lock();
+        memory.vote = Some(*vote);
+        memory.vote_sync = Some((Instant::now(), began.elapsed()));
+        Ok(())
+    }
+
+    /// openraft is not told of this at the next start. It would apply that far before it answered anyone.
+    async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
+        let mut memory = self.memory.lock();
+        memory.superseded = false;
+        if committed > memory.committed {
+            memory.committed = committed;
+            memory.unnoted_since.get_or_insert_with(Instant::now);
+        }
         Ok(())
     }
 
@@ -228,33 +400,44 @@ impl RaftLogStorage<Types> for Log {
         let version = self.whole_disk.version();
         let mut changes = Vec::new();
         for entry in entries {
+            if let Some(last) = self.last().filter(|last| entry.log_id.index != last.index + 1) {
+                return Err(io::Error::other(format!(
+                    "entry {} cannot follow entry {} in the log",
+                    entry.log_id.index, last.index
+                )));
+            }
             let mut bytes = Vec::with_capacity(size_of_entry(&entry) as usize);
             encode_into(&mut bytes, &entry.to_form(), version).map_err(io::Error::other)?;
             changes.push(LogChange::Append(entry.log_id.index, bytes));
             self.memory.lock().push(entry);
         }
-        let (memory, end) = (self.memory.clone(), self.last().next_index());
-        let on_synced = move || {
-            let mut memory = memory.lock();
-            memory.synced_end = end;
-            memory.evict_while(|memory, index| index < end && memory.tail_bytes > TAIL_BYTES);
-            drop(memory);
+        let last = self.last();
+        self.submit(changes, move |memory| {
+            memory.synced = memory.synced.max(last);
+            memory.evict_while(|memory, index| index < last.next_index() && memory.tail_bytes > TAIL_BYTES);
             flushed.io_completed(Ok(()));
-        };
-        self.disk.submit(changes, Box::new(on_synced));
+        });
         Ok(())
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
         let end = last.next_index();
+        {
+            let mut memory = self.memory.lock();
+            if let Some(committed) = memory.committed.filter(|committed| end <= committed.index && !memory.superseded) {
+                return Err(io::Error::other(self.report_loss(committed)));
+            }
+            memory.truncation_marks += 1;
+        }
         self.write_synced(vec![LogChange::Remove(end..u64::MAX)]).await?;
         let mut memory = self.memory.lock();
+        memory.truncation_marks += 1;
         memory.tail.retain(|entry| entry.log_id.index < end);
         memory.tail_bytes = memory.tail.iter().map(size_of_entry).sum();
         memory.milestones.retain(|(index, _)| *index < end);
         if end < memory.last.next_index() {
             memory.last = last.max(memory.purged);
-            memory.synced_end = memory.last.next_index();
+            memory.synced = memory.last;
         }
         Ok(())
     }
@@ -264,18 +447,19 @@ impl RaftLogStorage<Types> for Log {
         let mut memory = self.memory.lock();
         let removed = memory.purged.next_index()..purged.index + 1;
         memory.purged = Some(purged);
+        memory.committed = memory.committed.max(Some(purged));
         memory.evict_while(|_, index| index <= purged.index);
         while let Some((_, bytes)) = memory.milestones.pop_front_if(|(index, _)| *index <= purged.index) {
             memory.purged_bytes = bytes;
         }
         if memory.last.next_index() <= removed.end {
             (memory.last, memory.purged_bytes) = (Some(purged), memory.total_bytes);
-            memory.synced_end = removed.end;
+            memory.synced = Some(purged);
         }
         drop(memory);
         let note = LogChange::Note(Note::Purged, purged.to_bytes(self.whole_disk.version()));
         let removal = (!removed.is_empty()).then_some(LogChange::Remove(removed));
-        self.disk.submit(removal.into_iter().chain([note]).collect(), Box::new(|| ()));
+        self.submit(removal.into_iter().chain([note]).collect(), |_| ());
         Ok(())
     }
 }

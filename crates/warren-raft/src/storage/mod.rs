@@ -1,7 +1,9 @@
 //! openraft's storage traits, over the store's.
 
+mod committed;
 mod log;
 mod state;
+mod sync_times;
 #[cfg(test)]
 mod tests;
 

@@ -24,6 +24,8 @@ use crate::types::{LogId, Membership, SnapshotMeta, Types};
 
 /// Enough for a peer that is a few seconds behind under load.
 const DIGESTS_KEPT: usize = 16_384;
+/// Two for each change of leader.
+const LANDMARKS_KEPT: usize = 256;
 /// After this much work, heartbeats and sockets get the thread. One entry can take a thousand times as long as
 /// another, so tokio's count of steps is no measure.
 const TURN: Duration = Duration::from_millis(5);
@@ -41,17 +43,24 @@ pub(crate) enum SnapshotData {
 pub(crate) struct Applied {
     pub log_id: Option<LogId>,
     pub membership: Membership,
+    /// The entries on either side of each of the latest changes of leader. They show which log a snapshot is of.
+    pub landmarks: Vec<LogId>,
 }
 
 impl RaftValue for Applied {
     type Form = log::Applied;
 
     fn to_form(&self) -> Self::Form {
-        log::Applied { id: self.log_id.to_form(), membership: self.membership.to_form() }
+        let landmarks = self.landmarks.iter().map(LogId::to_form).collect();
+        log::Applied { id: self.log_id.to_form(), membership: self.membership.to_form(), landmarks }
     }
 
     fn from_form(form: Self::Form) -> Result<Self, DecodeError> {
-        Ok(Self { log_id: RaftValue::from_form(form.id)?, membership: RaftValue::from_form(form.membership)? })
+        Ok(Self {
+            log_id: RaftValue::from_form(form.id)?,
+            membership: RaftValue::from_form(form.membership)?,
+            landmarks: form.landmarks.into_iter().map(LogId::from_form).collect::<Result<_, _>>()?,
+        })
     }
 }
 
@@ -73,6 +82,14 @@ pub(crate) fn too_new(what: &str, version: Version, newest: Version) -> io::Erro
 impl Applied {
     pub fn read(state: &dyn StateDisk) -> io::Result<Self> {
         state.get(Space::HOST.key(0)).map_or_else(|| Ok(Self::default()), |bytes| decode(&bytes))
+    }
+
+    fn advance(&mut self, to: LogId, version: Version) {
+        let before = self.log_id.replace(to);
+        if let Some(before) = before.filter(|before| before.leader_id != to.leader_id && version > Version::V1) {
+            self.landmarks.extend([before, to]);
+            self.landmarks.drain(..self.landmarks.len().saturating_sub(LANDMARKS_KEPT));
+        }
     }
 
     fn meta(&self) -> SnapshotMeta {
@@ -194,7 +211,7 @@ impl RaftStateMachine<Types> for StateMachine {
                     digests.push_back((entry.log_id.index, digest));
                 }
             }
-            self.applied.log_id = Some(entry.log_id);
+            self.applied.advance(entry.log_id, self.application.version());
             responder.into_iter().for_each(|responder| responder.send(()));
             if self.application.wants_storing() {
                 self.store().await;

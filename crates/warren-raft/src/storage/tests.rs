@@ -4,18 +4,19 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::stream;
-use openraft::storage::RaftStateMachine;
+use openraft::storage::{RaftLogStorage, RaftLogStorageExt, RaftStateMachine};
 use openraft::testing::log::{StoreBuilder, Suite};
 use openraft::testing::log_id;
 use openraft::{EntryPayload, StorageError};
 use tempfile::TempDir;
 use warren_core::storage::{Changes, Storage};
 use warren_core::{NodeId, Version};
-use warren_store::DataDir;
+use warren_store::{DataDir, LogChange, Note};
 
 use super::{Log, StateMachine};
 use crate::Application;
-use crate::types::{Entry, Stamped, Types};
+use crate::forms::RaftValue;
+use crate::types::{Entry, Stamped, Types, Vote};
 
 /// An entry takes long, and its digest is the turns that other tasks have had by then.
 #[derive(Default)]
@@ -100,4 +101,57 @@ async fn long_entries_leave_the_thread_to_other_tasks_in_between_and_count_towar
     let shared = machine.shared();
     assert!(shared.digests.lock().back().is_some_and(|(_, turns)| *turns >= 5));
     assert!(*shared.work.lock() >= 10 * ENTRY_TIME);
+}
+
+fn blank(term: u64, index: u64) -> Entry {
+    Entry { log_id: log_id::<Types>(term, 1, index), payload: EntryPayload::Blank }
+}
+
+/// A log of ten entries in term 2, as the next start finds it after a change behind its back.
+async fn reopened_after(change: LogChange) -> (TempDir, Log) {
+    let dir = tempfile::tempdir().unwrap();
+    let disk = DataDir::lock(dir.path(), NodeId(1)).unwrap().open().unwrap();
+    let mut log = Log::open(disk.clone()).unwrap();
+    log.save_vote(&Vote::new_committed(2, 1)).await.unwrap();
+    log.blocking_append((0..9).map(|index| blank(2, index))).await.unwrap();
+    log.save_committed(Some(blank(2, 6).log_id)).await.unwrap();
+    disk.log().submit(vec![change], Box::new(|| ()));
+    log.blocking_append([blank(2, 9)]).await.unwrap();
+    (dir, Log::open(disk).unwrap())
+}
+
+#[tokio::test]
+async fn a_missing_entry_a_lost_truncation_and_a_lost_vote_are_found_at_the_start() {
+    let cases = [
+        (LogChange::Remove(20..21), Ok(())),
+        (LogChange::Remove(4..6), Err("the log has a hole: entry 4 is missing")),
+        (LogChange::Remove(0..1), Err("the log has a hole: entry 0 is missing")),
+        (
+            LogChange::Append(5, blank(1, 5).to_bytes(Version::V1)),
+            Err("entry 5 of the log is older than the one before it"),
+        ),
+        (
+            LogChange::Note(Note::Vote, Vote::new(1, 1).to_bytes(Version::V1)),
+            Err("the log has lost a synced vote: it is older than the last entry"),
+        ),
+    ];
+    for (change, expected) in cases {
+        let (_dir, log) = reopened_after(change).await;
+        assert_eq!(log.verify().await, expected.map_err(String::from));
+    }
+}
+
+#[tokio::test]
+async fn no_append_leaves_a_hole_and_no_leader_takes_back_what_was_committed_before_a_restart() {
+    let (_dir, mut log) = reopened_after(LogChange::Remove(20..21)).await;
+    assert!(log.blocking_append([blank(2, 11)]).await.is_err());
+    let (deposed, elected) = (Vote::new_committed(1, 1), Vote::new_committed(3, 1));
+    assert_eq!(log.check_leader(deposed, [blank(1, 8).log_id]), Ok(()));
+    assert_eq!(log.check_leader(elected, [blank(2, 6).log_id, blank(3, 7).log_id]), Ok(()));
+    log.truncate_after(Some(blank(2, 6).log_id)).await.unwrap();
+
+    assert!(log.check_leader(elected, [blank(3, 6).log_id]).is_err());
+    assert!(log.truncate_after(Some(blank(2, 5).log_id)).await.is_err());
+    assert!(log.loss().await.starts_with("the leader lacks entry 6 of term 2"));
+    assert_eq!(log.last(), Some(blank(2, 6).log_id));
 }

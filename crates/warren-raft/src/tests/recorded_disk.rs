@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::BufReader;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use flate2::Compression;
@@ -29,7 +30,7 @@ use crate::peer::frames::{frame_with, split_into_pieces};
 use crate::rescue::Backup;
 use crate::storage::{Log, SnapshotData, StateMachine};
 use crate::types::{Entry, Member, SnapshotMeta, Stamped, Types, Vote};
-use crate::{Application, Config, GrpcTransport, Peers, Replica, system_clock};
+use crate::{Application, Config, GrpcTransport, Peers, Replica, ScrubPace, Timeouts, system_clock};
 
 const NODE: NodeId = NodeId(1);
 const ADDRESS: &str = "127.0.0.1:25672";
@@ -97,14 +98,21 @@ fn open(dir: &Path) -> Arc<dyn Disk> {
 
 /// A cluster of one that has applied its whole log.
 async fn start(disk: Arc<dyn Disk>) -> Arc<Replica> {
-    let transport = Arc::new(GrpcTransport::new(Secrets::fixed(Vec::new()), None));
+    let transport = Arc::new(GrpcTransport::new(Secrets::fixed(Vec::new()), None, Timeouts::default()));
     let config = Config {
-        peers: Peers { addresses: [(NODE, ADDRESS.into())].into(), transport, newest: Version::NEWEST },
+        peers: Peers {
+            addresses: [(NODE, ADDRESS.into())].into(),
+            transport,
+            newest: Version::NEWEST,
+            timeouts: Timeouts::default(),
+        },
         checkpoint_bytes: u64::MAX,
         retention_bytes: 0,
+        scrub: ScrubPace { bytes_per_second: 0, pause: Duration::ZERO },
         wall_clock: system_clock(),
     };
     let replica = Replica::start(config, disk, Arc::new(BareMachine::default())).await.unwrap();
+    replica.network.elections.mark_witnesses_asked();
     replica.read_barrier().await;
     replica
 }
@@ -162,7 +170,8 @@ async fn a_call_that_is_too_new_to_decode_is_refused_by_its_version() {
     let dir = unpack(Version::V1);
     let replica = start(open(&dir.path().join("data"))).await;
     let next = Version(Version::NEWEST.0 + 1);
-    let first = frame_with(Greeting { version: next, newest: next }, &String::from("no envelope")).unwrap();
+    let first =
+        frame_with(Greeting { version: next, newest: next, health: None }, &String::from("no envelope")).unwrap();
 
     let refusal = replica.serve(stream::iter([first]).boxed()).next().await.unwrap().unwrap_err();
 

@@ -34,6 +34,11 @@ pub enum Command {
         #[command(flatten)]
         local: Local,
     },
+    /// Have this stopped node set its data aside, and join as if its disk were new. Nothing is deleted.
+    Rejoin {
+        #[command(flatten)]
+        local: Local,
+    },
 }
 
 impl Command {
@@ -66,6 +71,7 @@ impl Command {
                     .call(FinishUpgradeRequest {}, async |node, request| node.cluster().finish_upgrade(request).await)
                     .await?
             }
+            Self::Rejoin { local } => return rescue::rejoin(&local.settings()?).map(|()| Report::Nothing),
             Self::Recover { accept_loss, local } => {
                 return rescue::recover(&local.settings()?, accept_loss).await.map(|()| Report::Nothing);
             }

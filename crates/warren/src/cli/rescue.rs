@@ -1,8 +1,9 @@
-//! `warren backup`, `warren restore` and `warren cluster recover`.
+//! `warren backup`, `warren restore`, `warren cluster recover` and `warren cluster rejoin`.
 
 use std::fs::File;
 use std::io::{BufReader, Write};
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
@@ -47,11 +48,22 @@ pub async fn restore(settings: &Settings, path: &Path) -> Result<()> {
     Ok(())
 }
 
-pub async fn recover(settings: &Settings, accept_loss: bool) -> Result<()> {
-    let (node, path) = (settings.node_id(), &settings.node.data_dir);
+fn lock_existing(settings: &Settings) -> Result<Arc<DataDir>> {
+    let path = &settings.node.data_dir;
     ensure!(path.is_dir(), "there is no data directory {}", path.display());
-    let disk = DataDir::lock(path, node)?.open()?;
-    let survivor = Survivor::open(disk).await?;
+    Ok(DataDir::lock(path, settings.node_id())?)
+}
+
+pub fn rejoin(settings: &Settings) -> Result<()> {
+    ensure!(settings.peers().len() > 1, "this node has no cluster to rejoin: cluster.peers lists no other node");
+    lock_existing(settings)?.set_aside();
+    println!("Start this node. It moves its data to set-aside/, and gets a copy from the other nodes.");
+    Ok(())
+}
+
+pub async fn recover(settings: &Settings, accept_loss: bool) -> Result<()> {
+    let (node, dir) = (settings.node_id(), lock_existing(settings)?);
+    let survivor = Survivor::open(dir.open_even_if_disputed()?).await?;
     let others: Vec<_> = survivor.other_nodes.iter().map(ToString::to_string).collect();
     let others = if others.is_empty() { "none".into() } else { others.join(", ") };
     println!(
@@ -67,13 +79,15 @@ pub async fn recover(settings: &Settings, accept_loss: bool) -> Result<()> {
   - Messages that were acked after that entry are delivered again.
   - Messages that it has, but that were never confirmed, may be delivered.
   - Transient messages and non-durable queues are dropped.
-If several nodes survive, recover only the one with the highest term, and then the most entries.
+If several nodes survive, recover only the one with the highest term, and then the most entries. A node whose data is
+disputed may have confirmed messages that one with a higher term lacks.
 The others, and any lost node that comes back, must start with an empty data directory.\n"
     );
     if !accept_loss {
         bail!("nothing was changed: to go ahead, run this again with --accept-loss");
     }
     survivor.refound(own_address(settings)).await?;
+    dir.end_dispute()?;
     println!("Recovered. Start this node.");
     Ok(())
 }

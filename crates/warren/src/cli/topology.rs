@@ -84,7 +84,16 @@ impl QueueCommand {
         let vhost = client.vhost().to_owned();
         Ok(Report::One(match self {
             Self::List => return Ok(list!(client, list_queues, ListQueuesRequest { vhost }, queues, queue_row)),
-            Self::Show { name } => queue_row(admin!(client, get_queue, GetQueueRequest { vhost, name })),
+            Self::Show { name } => {
+                let queue = admin!(client, get_queue, GetQueueRequest { vhost, name });
+                let held = queue.dead_letters_held;
+                let mut row = queue_row(queue);
+                // Scripts read the columns that every queue has.
+                if held > 0 {
+                    row["dead_letters_held"] = held.into();
+                }
+                row
+            }
             Self::Declare(Declaration { name, transient, auto_delete, arguments }) => {
                 let request = DeclareQueueRequest {
                     vhost,

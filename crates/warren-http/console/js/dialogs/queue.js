@@ -94,7 +94,7 @@ export function purgeDelayed(queue) {
 
 /** @param {Queue} queue */
 export function deleteQueue(queue) {
-  const messages = plural(queue.messages + queue.messages_delayed, "message");
+  const messages = plural(queue.messages + queue.messages_delayed + (queue.messages_dlx ?? 0), "message");
   confirmDialog({
     title: "Delete queue",
     name: queue.name,

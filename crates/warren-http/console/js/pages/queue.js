@@ -2,14 +2,14 @@ import { keepInAddress } from "../address.js";
 import { getMessages } from "../dialogs/get.js";
 import { publish } from "../dialogs/publish.js";
 import { changeQueue, declareQueue, deleteQueue, purgeQueue } from "../dialogs/queue.js";
-import { bytes, count, duration } from "../format.js";
+import { bytes, count, duration, plural } from "../format.js";
 import { History } from "../history.js";
 import { button } from "../ui/button.js";
 import { trafficCharts } from "../ui/chart.js";
 import { detailPage } from "../ui/detail.js";
 import { h, patch } from "../ui/dom.js";
 import { queueFlags } from "../ui/flags.js";
-import { badge, card, tiles } from "../ui/layout.js";
+import { badge, card, notice, tiles } from "../ui/layout.js";
 import { link, plainName } from "../ui/links.js";
 import { settings } from "../ui/settings.js";
 import { table } from "../ui/table.js";
@@ -48,6 +48,7 @@ const CONSUMERS_SHOWN = 100;
  */
 export function queuePage(view, vhost, name) {
   const figures = h("div");
+  const held = h("div");
   const tabs = h("div", { class: "tabs", role: "group", "aria-label": "Views" });
   const panel = h("div");
   const summary = summaryPanel(view, vhost, name);
@@ -71,6 +72,7 @@ export function queuePage(view, vhost, name) {
   function show(queue) {
     latest = queue;
     patch(figures, figuresOf(queue));
+    patch(held, heldNotice(queue));
     summary.show(queue);
   }
 
@@ -83,7 +85,7 @@ export function queuePage(view, vhost, name) {
     vhost,
     badges: queueFlags,
     actions,
-    body: [figures, tabs, panel],
+    body: [figures, held, tabs, panel],
     show,
     missing: "There is no such queue. If a client declares it, it appears here.",
     remedy: button("Declare it", () => declareQueue({ name, vhost }), { icon: "plus" }),
@@ -111,6 +113,13 @@ function figuresOf(queue) {
     ["Oldest", duration(queue.oldest_message_age_ms), "time in the queue"],
     ["Size", bytes(queue.message_bytes), `${count(queue.messages_persistent)} persistent`],
   ]);
+}
+
+/** @param {Queue} queue */
+function heldNotice({ messages_dlx: held, message_bytes_dlx: size }) {
+  if (!held) return null;
+  const detail = "Dead letters wait here while they have no queue to go to. Declare or bind one, and they move on.";
+  return notice("warn", `${plural(held, "held dead letter")}, ${bytes(size)}`, detail);
 }
 
 /**
