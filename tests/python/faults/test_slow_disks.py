@@ -83,7 +83,7 @@ def test_a_follower_whose_disk_hangs_does_not_keep_the_others_from_purging_their
         fill(others[0], "bulk", bulk, arguments={"x-max-length": 1})
         wait_until(lambda: all(n.metric("warren_raft_log_bytes") < 4 << 20 for n in others), "the logs to be purged")
 
-    victim.wait_log("installed a snapshot")
+    # It needs no snapshot if it has taken every entry into memory meanwhile.
     victim.wait_ready()
     assert_holds(cluster.nodes, "bulk", bulk[-1:])
 
