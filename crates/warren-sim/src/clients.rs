@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
 use parking_lot::Mutex;
@@ -11,7 +12,7 @@ use warren_core::command::{BindingSpec, Consume, ConsumerKind, Publish, Request,
 use warren_core::effect::{ChannelEvent, Delivery, Outcome, Reply};
 use warren_core::message::{Content, Properties, Table, Value};
 use warren_core::queue::QueueSpec;
-use warren_core::{Error, ErrorKind, MessageId};
+use warren_core::{Error, ErrorKind, MessageId, NodeId};
 
 use crate::cluster::{Cluster, log_in};
 use crate::dice::{one_in, pause_ms, pick, within};
@@ -97,6 +98,15 @@ impl Clients {
         self.is_draining() && (job == Job::Publish || job == Job::PublishOnce && self.once.lock().is_confirmed())
     }
 
+    fn may_close_clients(&self, node: NodeId, reason: &Error) -> bool {
+        // The others do not keep their log for a hung disk, so its node may come back by a snapshot.
+        let hung_at = self.cluster.with_node(node, |node| node.hung_at);
+        let has_just_hung = hung_at.is_some_and(|at| at.elapsed() < Duration::from_secs(10));
+        let is_the_troubled_node =
+            reason.text.contains("shutdown") || has_just_hung && reason.text.contains("fell behind");
+        reason.kind == ErrorKind::Forced && (!self.gentle || is_the_troubled_node)
+    }
+
     /// Does the job on one node after another.
     pub async fn keep_at(self: Arc<Self>, job: Job) {
         while !self.is_done(job) {
@@ -113,9 +123,7 @@ impl Clients {
                 }
             };
             match crashed.run_until_cancelled(work).await {
-                Some(Err(error))
-                    if error.kind != ErrorKind::Forced || self.gentle && !error.text.contains("shutdown") =>
-                {
+                Some(Err(error)) if !self.may_close_clients(broker.node(), &error) => {
                     self.ledger.lock().break_promise(format!("a client of node {} was closed: {error}", broker.node()));
                 }
                 _ => {}

@@ -32,6 +32,8 @@ pub struct Node {
     pub clock_offset_ms: Arc<AtomicU64>,
     /// The newest version that its build knows.
     pub newest: Version,
+    /// When its disk last began to hang while the others went on.
+    pub hung_at: Option<Instant>,
 }
 
 pub struct Cluster {
@@ -54,6 +56,7 @@ impl Cluster {
             process: None,
             clock_offset_ms: Arc::new(CLOCK_START_MS.into()),
             newest,
+            hung_at: None,
         };
         let nodes = (1..=size).map(NodeId).map(|id| (id, node(id))).collect();
         Arc::new(Self {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use warren_core::NodeId;
 use warren_raft::Stop;
 
@@ -56,6 +56,7 @@ pub async fn strike(cluster: &Arc<Cluster>, node: NodeId) -> Result<(), String> 
         }
         HungLeader => {
             cluster.with_disk(leader, |disk| disk.hang(Duration::from_secs(6)));
+            cluster.with_node(leader, |node| node.hung_at = Some(Instant::now()));
             sleep(Duration::from_secs(5)).await;
             if !has_other_leader() {
                 return Err(format!("node {leader} is not replaced as the leader, though its disk hangs"));
