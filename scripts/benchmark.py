@@ -18,7 +18,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from local_cluster import Cluster, ClusterError, Node, termination_as_interrupt, warren_binary
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+
+from harness.cluster import Cluster, ClusterError, Node, termination_as_interrupt, warren_binary
 
 MIB = 1 << 20
 SAMPLE_S = 1.0

@@ -20,7 +20,9 @@ from pika.adapters.blocking_connection import BlockingChannel
 from pika.exceptions import AMQPError
 from pika.spec import Basic
 
-from local_cluster import Cluster, ClusterError, Node, termination_as_interrupt, wait_until
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+
+from harness.cluster import Cluster, ClusterError, Node, termination_as_interrupt, wait_until
 
 QUEUE = "jobs"
 PREFETCH = 3

@@ -21,14 +21,15 @@ import pika
 from pika.adapters.blocking_connection import BlockingChannel
 from pika.exceptions import AMQPError
 
-from local_cluster import Cluster, ClusterError, Node, termination_as_interrupt
-from local_network import Network, NetworkUnavailableError
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+
+from harness.cluster import TIMEOUT_S, Cluster, ClusterError, Node, termination_as_interrupt
+from harness.network import Network, NetworkUnavailableError
 
 FAULTS = ["kill", "freeze", "partition"]
 ROLES = ["follower", "leader"]
 QUEUE = "jobs"
 JOBS = 100
-PATIENCE_S = 30.0
 
 
 def close(connection: pika.BlockingConnection) -> None:
@@ -37,7 +38,7 @@ def close(connection: pika.BlockingConnection) -> None:
 
 
 def receive_jobs(channel: BlockingChannel, redelivered: bool) -> None:
-    for count, (method, _, _) in enumerate(channel.consume(QUEUE, inactivity_timeout=PATIENCE_S), start=1):
+    for count, (method, _, _) in enumerate(channel.consume(QUEUE, inactivity_timeout=TIMEOUT_S), start=1):
         if method is None:
             raise ClusterError(f"only {count - 1} of {JOBS} jobs were delivered")
         if method.redelivered != redelivered:

@@ -14,9 +14,10 @@ from pathlib import Path
 
 import pika
 
-from local_cluster import Cluster, Node
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
-FIXTURES = Path(__file__).resolve().parent.parent / "tests" / "fixtures"
+from harness.cluster import FIXTURES, Cluster, Node
+
 DAY_MS = 86_400_000
 
 # Puts the wall clock a century ahead. libfaketime would do it too, but deadlocks with jemalloc.

@@ -15,7 +15,7 @@ import javax.net.ssl.TrustManagerFactory;
 
 /**
  * {@code java TlsRoundTrip HOST PORT AUTHORITY.pem} sends the serial number of the node's certificate through a
- * queue over TLS, and prints it as it comes back. It is driven by tests/python/api/test_tls.py.
+ * queue over TLS, and prints it as it comes back. It is driven by tests/python/security/test_tls.py.
  */
 public final class TlsRoundTrip {
     public static void main(String[] args) throws Exception {

@@ -20,8 +20,8 @@ import trustme
 from pika.exceptions import ProbableAuthenticationError
 
 import node
+from harness.cluster import wait_until
 from load import Load
-from local_cluster import wait_until
 from node import STATE, CommandError, run
 from release import WAIT, Release
 

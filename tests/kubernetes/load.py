@@ -16,7 +16,7 @@ from pika.adapters.blocking_connection import BlockingChannel
 from pika.adapters.utils.connection_workflow import AMQPConnectorException
 from pika.exceptions import AMQPError
 
-from local_cluster import wait_until
+from harness.cluster import wait_until
 
 EXCHANGE, WORK, ARCHIVE = "ledger", "work", "archive"
 PUBLISHERS, CONSUMERS = 4, 2

@@ -9,7 +9,7 @@ from typing import Any
 
 import trustme
 
-from local_cluster import wait_until
+from harness.cluster import wait_until
 
 STATE = Path("/var/lib/node")
 LOGS = Path("/var/log")

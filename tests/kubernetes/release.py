@@ -9,7 +9,7 @@ from typing import Any
 
 import pika
 
-from local_cluster import wait_until
+from harness.cluster import wait_until
 from node import IMAGE, CommandError, run
 
 CHART = "helm/warren"

@@ -63,7 +63,7 @@ powers=(--cap-add={NET_ADMIN,SYS_ADMIN,SYS_PTRACE} --security-opt={apparmor,secc
 # In the background, so that a signal reaches the trap at once.
 docker run --name "$name" --init "${powers[@]}" --network none --cgroupns private --hostname node \
     "${borrowed[@]}" --volume "$scratch/images.tar:/images.tar:ro" --volume /var/lib --tmpfs /run:exec \
-    --env "PATH=$PWD/.venv/bin:$tools/bin:/usr/sbin:/usr/bin" --env "PYTHONPATH=$PWD/scripts" --env PYTHONUNBUFFERED=1 \
+    --env "PATH=$PWD/.venv/bin:$tools/bin:/usr/sbin:/usr/bin" --env "PYTHONPATH=$PWD/tests" --env PYTHONUNBUFFERED=1 \
     --env "WARREN_IMAGE=docker.io/library/$name" --env "PYTHONWARNINGS=ignore:BlockingConnection" --workdir "$PWD" \
     "$name-node" timeout 1800 python tests/kubernetes/life_cycle.py &
 wait $!

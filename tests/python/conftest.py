@@ -12,7 +12,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 
 import pytest
 
-from local_cluster import Cluster, NodeOptions, termination_as_interrupt
+from harness.cluster import Cluster, NodeOptions, termination_as_interrupt
 
 _live_clusters: list[Cluster] = []
 

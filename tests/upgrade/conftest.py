@@ -3,9 +3,9 @@
 import pytest
 from tests.python.faults.conftest import load, make_cluster
 
-from builds import SHORT_LOG, old_binary
-from commands import wait_voters
-from local_cluster import NodeOptions
+from harness.builds import SHORT_LOG, old_binary
+from harness.cluster import NodeOptions
+from harness.node_commands import wait_voters
 
 __all__ = ["load", "make_cluster"]
 

@@ -5,12 +5,12 @@ import signal
 
 import pytest
 
-from builds import BULK, INSTALLED, OLD_BUILD, binary, outgrow_logs, roll
-from commands import make_leader, members, refused, succeeds, wait_voters
-from grpc_api import ack_ids, api_of, bodies, seconds
-from local_cluster import wait_until
-from queues import assert_holds, fill, messages
-from versions import assert_not_switched, backup_format, status
+from harness.builds import BULK, INSTALLED, OLD_BUILD, binary, outgrow_logs, roll
+from harness.cluster import wait_until
+from harness.cluster_versions import assert_not_switched, backup_format, status
+from harness.grpc_client import ack_ids, api_of, bodies, seconds
+from harness.node_commands import make_leader, members, refused, succeeds, wait_voters
+from harness.queue_contents import assert_holds, fill, messages
 
 BACKLOG = messages("backlog", 200, 2000)
 EITHER_WAY = [("old", "new"), ("new", "old")]

@@ -4,12 +4,9 @@ import signal
 
 import pytest
 
-from builds import BULK, binary, outgrow_logs, roll
-from commands import make_leader, members, refused, succeeds, wait_voters
-from grpc_api import ack_ids, api_of, seconds
-from local_cluster import wait_until
-from queues import assert_holds, fill, messages
-from versions import (
+from harness.builds import BULK, binary, outgrow_logs, roll
+from harness.cluster import wait_until
+from harness.cluster_versions import (
     FINISH_AFTER,
     assert_not_switched,
     backup_format,
@@ -18,6 +15,9 @@ from versions import (
     wait_switched,
     why_not_finished,
 )
+from harness.grpc_client import ack_ids, api_of, seconds
+from harness.node_commands import make_leader, members, refused, succeeds, wait_voters
+from harness.queue_contents import assert_holds, fill, messages
 
 BACKLOG = messages("backlog", 200, 2000)
 

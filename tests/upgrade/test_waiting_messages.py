@@ -4,9 +4,8 @@ import signal
 
 import pytest
 
-from builds import binary, roll
-from commands import succeeds, wait_voters
-from versions import (
+from harness.builds import binary, roll
+from harness.cluster_versions import (
     ALL,
     assert_not_switched,
     assert_only_quorum_queues_kept_all,
@@ -15,6 +14,7 @@ from versions import (
     wait_switched,
     waiting_messages,
 )
+from harness.node_commands import succeeds, wait_voters
 
 
 def start_upgraded(cluster):

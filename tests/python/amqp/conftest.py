@@ -13,8 +13,8 @@ import pika
 import pytest
 from pika.exceptions import AMQPError
 
-from pika_client import PATIENCE_S, Client, Names
-from raw_socket import RawSocket
+from harness.amqp_client import TIMEOUT_S, Client, Names
+from harness.amqp_socket import RawSocket
 
 _first_node = itertools.count()
 
@@ -23,7 +23,7 @@ _first_node = itertools.count()
 def _time_limit() -> Iterator[None]:
     """Bounds a clean-up: pika waits for a reply for ever, and a test's timeout is spent once it has failed."""
     handler = signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the broker did not answer during clean-up"))
-    timer = signal.setitimer(signal.ITIMER_REAL, PATIENCE_S)
+    timer = signal.setitimer(signal.ITIMER_REAL, TIMEOUT_S)
     try:
         yield
     finally:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import pytest
 from pika import spec
 
-from pika_client import QUORUM, Client, bodies
-from raw_socket import RawSocket
+from harness.amqp_client import QUORUM, Client, bodies
+from harness.amqp_socket import RawSocket
 
 SINGLE_ACTIVE = {"x-single-active-consumer": True}
 

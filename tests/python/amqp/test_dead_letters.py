@@ -2,7 +2,7 @@
 
 import pytest
 
-from pika_client import QUORUM, Client, Table, dead_letters_to, wait_until
+from harness.amqp_client import QUORUM, Client, Table, dead_letters_to, wait_until
 
 DIES_AT_ONCE = {"x-max-length": 0}
 

@@ -3,8 +3,8 @@
 import pytest
 from pika import spec
 
-from pika_client import QUORUM, TEN_YEARS_MS, Client, Table, wait_until
-from raw_socket import RawSocket
+from harness.amqp_client import QUORUM, TEN_YEARS_MS, Client, Table, wait_until
+from harness.amqp_socket import RawSocket
 
 
 def test_line_breaks_are_dropped_from_a_queue_name_on_declare_bind_and_delete(client: Client, raw: RawSocket) -> None:

@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from pika_client import Client, wait_until
+from harness.amqp_client import Client, wait_until
 
 
 def test_a_message_keeps_its_first_exchange_through_a_long_chain(client: Client, peer: Client) -> None:

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from pika_client import TEN_YEARS_MS, Client, dead_letters_to
+from harness.amqp_client import TEN_YEARS_MS, Client, dead_letters_to
 
 
 @pytest.mark.parametrize("expiration", ["+60000", "060000", str(2**32), str(TEN_YEARS_MS)])

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from pika_client import Client, bodies
+from harness.amqp_client import Client, bodies
 
 
 def share(client: Client, count: int) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 import pytest
 from pika import frame, spec
 
-from pika_client import Client
-from raw_socket import RawSocket, method_frame, publish_frames
+from harness.amqp_client import Client
+from harness.amqp_socket import RawSocket, method_frame, publish_frames
 
 SMALLEST_FRAME_MAX = 8192
 NOT_UTF8: Any = b"caf\xe9"

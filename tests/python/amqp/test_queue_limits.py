@@ -2,7 +2,7 @@
 
 import pytest
 
-from pika_client import QUORUM, Client, bodies, dead_letters_to
+from harness.amqp_client import QUORUM, Client, bodies, dead_letters_to
 
 
 def test_a_message_over_the_byte_limit_pushes_out_everything_including_itself(client: Client, dead: str) -> None:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pika_client import Client, bodies
+from harness.amqp_client import Client, bodies
 
 PSEUDO_QUEUE = "amq.rabbitmq.reply-to"
 

@@ -3,7 +3,7 @@
 import pytest
 from pika.data import LongLong
 
-from pika_client import Client, Table
+from harness.amqp_client import Client, Table
 
 
 @pytest.mark.parametrize(

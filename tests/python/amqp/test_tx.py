@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import pytest
 
-from pika_client import Client, dead_letters_to
+from harness.amqp_client import Client, dead_letters_to
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import pytest
 
-from helm_chart import CHART, helm, install
+from harness.helm_chart import CHART, helm, install
 
 CLIENT_CERTIFICATES = "tls.existingSecret=a,settings.tls.require_client_certificate=true"
 

@@ -6,8 +6,8 @@ import re
 
 import pytest
 
-from helm_chart import CHART, EVERY_OPTION, env_of, helm, install, parse, render
-from local_cluster import REPOSITORY
+from harness.cluster import REPOSITORY
+from harness.helm_chart import CHART, EVERY_OPTION, env_of, helm, install, parse, render
 
 TLS = "--set=tls.existingSecret=my-tls"
 

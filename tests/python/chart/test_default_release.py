@@ -5,8 +5,8 @@ import tomllib
 
 import pytest
 
-from helm_chart import CHART, EVERY_OPTION, helm, install, parse, render
-from local_cluster import REPOSITORY
+from harness.cluster import REPOSITORY
+from harness.helm_chart import CHART, EVERY_OPTION, helm, install, parse, render
 
 
 def selects(selector, pod):

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from helm_chart import CHART, env_of, helm, parse, render
+from harness.helm_chart import CHART, env_of, helm, parse, render
 
 NEW_IMAGE = "--set=image.tag=new"
 STAND_IN = """#!/bin/sh
@@ -40,7 +40,7 @@ def hook(tmp_path):
                 (tmp_path / f"warren-{node}").write_text("\n".join([headline, *rows, ""]))
 
         pod = render(*options)[f"Job/warren-{name}"]["spec"]["template"]["spec"]
-        env = env_of(pod) | {"PATH": f"{tmp_path}:{os.environ['PATH']}", "PATIENCE_SECONDS": "0"}
+        env = env_of(pod) | {"PATH": f"{tmp_path}:{os.environ['PATH']}", "TIMEOUT_SECONDS": "0"}
         env |= {"PRESENT_PODS": checksum()} | variables
         env = {name: value for name, value in env.items() if value is not None}
         command = pod["containers"][0]["command"]

@@ -11,7 +11,7 @@ import uuid
 import pytest
 
 import celery_tasks
-from local_cluster import wait_until
+from harness.cluster import wait_until
 
 TIMEOUT_S = 30
 

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from harness.programs import JARS
+
 SOURCES = sorted((Path(__file__).resolve().parents[2] / "java").glob("*.java"))
-JARS = [Path("/usr/share/java", name) for name in ("amqp-client.jar", "slf4j-api.jar", "slf4j-simple.jar")]
 # Each JVM lives for about a second, so starting is most of its work.
 QUICK_START = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
 TIMEOUT_S = 90

@@ -5,7 +5,7 @@ import uuid
 
 import kombu
 
-from local_cluster import wait_until
+from harness.cluster import wait_until
 
 
 def test_raising_the_prefetch_reaches_a_consumer_that_is_running(amqp_urls):

@@ -15,10 +15,10 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from amqp_front import amqp_channel
-from console_tab import PATIENCE_MS, Tab
-from local_cluster import Cluster
-from management_api import Http
+from harness.amqp_channels import amqp_channel
+from harness.cluster import Cluster
+from harness.console_tab import TIMEOUT_MS, Tab
+from harness.http_client import Http
 
 _numbers = itertools.count(1)
 
@@ -40,7 +40,7 @@ def browser():
     if not (chromium := shutil.which("chromium")):
         give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         give_up("there is no chromium on the PATH: `make test` installs it")
-    expect.set_options(timeout=PATIENCE_MS)
+    expect.set_options(timeout=TIMEOUT_MS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
 
@@ -76,7 +76,7 @@ def amqp(node, vhost):
 @contextlib.contextmanager
 def _profile(browser):
     with browser.new_context(viewport={"width": 1400, "height": 900}) as context:
-        context.set_default_timeout(PATIENCE_MS)
+        context.set_default_timeout(TIMEOUT_MS)
         if directory := os.environ.get("WARREN_TEST_CONSOLE_DIR"):
             context.route(
                 re.compile("^http://[^/]+/(?!api/)"),

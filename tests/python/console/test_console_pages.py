@@ -4,8 +4,8 @@ import re
 
 from playwright.sync_api import expect
 
-from amqp_front import closing_code
-from management_api import Http, assert_has, names
+from harness.amqp_channels import closing_code
+from harness.http_client import Http, assert_has, names
 
 
 def test_every_page_shows_its_data_and_no_request_fails(tab, admin, vhost, amqp):

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from management_api import assert_has
+from harness.http_client import assert_has
 
 HTML = '<img src=x onerror="document.title=1"><b>bold</b>'
 

@@ -5,8 +5,8 @@ import signal
 import pika
 from playwright.sync_api import expect
 
-from amqp_front import amqp_channel
-from management_api import EVERYTHING, Http, assert_has
+from harness.amqp_channels import amqp_channel
+from harness.http_client import EVERYTHING, Http, assert_has
 
 
 def test_only_persistent_messages_in_durable_queues_outlast_a_restart(make_cluster, new_tab):

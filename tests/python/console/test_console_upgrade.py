@@ -1,14 +1,12 @@
 """What a person sees of an unfinished upgrade, and how they finish it."""
 
 import tarfile
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
-from management_api import Http, assert_has
-
-FIXTURES = Path(__file__).parents[2] / "fixtures"
+from harness.cluster import FIXTURES
+from harness.http_client import Http, assert_has
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ from typing import Any, NoReturn
 
 import pytest
 
-from ledger import Ledger
-from local_cluster import Cluster, Node
-from local_network import Network, NetworkUnavailableError
+from harness.cluster import Cluster, Node
+from harness.ledger import Ledger
+from harness.network import Network, NetworkUnavailableError
 
 SMALL_DISK_BYTES = 256 << 20
 

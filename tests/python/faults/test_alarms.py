@@ -8,9 +8,19 @@ import threading
 
 from pika.exceptions import AMQPError
 
-from commands import IO_ERROR, members, refused
-from local_cluster import NodeOptions, wait_until
-from queues import PERSISTENT, assert_holds, channel_on, depths, fill, message, messages, receive, wait_depth
+from harness.cluster import NodeOptions, wait_until
+from harness.node_commands import IO_ERROR, members, refused
+from harness.queue_contents import (
+    PERSISTENT,
+    assert_holds,
+    channel_on,
+    depths,
+    fill,
+    message,
+    messages,
+    receive,
+    wait_depth,
+)
 
 BACKLOG = messages("backlog", 500, 1000)
 BULK_BYTES = 256 << 20

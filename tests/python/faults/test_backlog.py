@@ -6,8 +6,8 @@ import signal
 import pika
 import pytest
 
-from local_cluster import wait_until
-from queues import Delivery, assert_holds, channel_on, depths, fill, messages, receive, wait_depth
+from harness.cluster import wait_until
+from harness.queue_contents import Delivery, assert_holds, channel_on, depths, fill, messages, receive, wait_depth
 
 # Many times what one entry of the log may sweep.
 BACKLOG = messages("backlog", 30_000)

@@ -4,17 +4,10 @@ import signal
 
 import pytest
 
-from commands import refused, wait_voters
-from damage import (
-    BACKLOG,
-    assert_heals,
-    assert_stopped_as_damaged,
-    flip_a_bit,
-    spoil,
-    truncate,
-)
-from local_cluster import wait_until
-from queues import assert_holds, fill, wait_depth
+from harness.cluster import wait_until
+from harness.file_damage import BACKLOG, assert_heals, assert_stopped_as_damaged, flip_a_bit, spoil, truncate
+from harness.node_commands import refused, wait_voters
+from harness.queue_contents import assert_holds, fill, wait_depth
 
 WAL = "log/*.log"
 

@@ -8,11 +8,11 @@ import socket
 import pytest
 from pika.exceptions import AMQPConnectionError
 
-from amqp_front import amqp_channel, round_trip
-from grpc_api import ROUTED, api_of, bodies
-from local_cluster import NodeOptions, wait_until
-from management_api import Http
-from queues import PATIENCE_S, PERSISTENT, assert_holds, messages
+from harness.amqp_channels import amqp_channel, round_trip
+from harness.cluster import TIMEOUT_S, NodeOptions, wait_until
+from harness.grpc_client import ROUTED, api_of, bodies
+from harness.http_client import Http
+from harness.queue_contents import PERSISTENT, assert_holds, messages
 
 OPEN_FILES = 1024
 FLOOD = OPEN_FILES + 100
@@ -32,7 +32,7 @@ def impatient(make_cluster):
 
 
 def connect(node, port):
-    return socket.create_connection((node.host, getattr(node.ports, port)), PATIENCE_S)
+    return socket.create_connection((node.host, getattr(node.ports, port)), TIMEOUT_S)
 
 
 def wait_closed(connection):
@@ -90,7 +90,7 @@ def test_a_silent_socket_is_closed(impatient, stack):
 
 @pytest.mark.parametrize(("port", "path"), [("http", "/"), ("metrics", "/readyz")])
 def test_a_socket_that_is_kept_alive_after_a_request_is_closed(port, path, impatient):
-    connection = http.client.HTTPConnection(impatient.host, getattr(impatient.ports, port), timeout=PATIENCE_S)
+    connection = http.client.HTTPConnection(impatient.host, getattr(impatient.ports, port), timeout=TIMEOUT_S)
     with contextlib.closing(connection):
         connection.request("GET", path)
         response = connection.getresponse()

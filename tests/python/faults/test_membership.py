@@ -7,9 +7,9 @@ import pika
 import pytest
 from pika.exceptions import AMQPConnectionError
 
-from commands import make_leader, members, refused, succeeds, wait_voters
-from local_cluster import peer_list, wait_until
-from queues import CONNECTION_FORCED, assert_holds, channel_on, depths, fill, messages, wait_depth
+from harness.cluster import peer_list, wait_until
+from harness.node_commands import make_leader, members, refused, succeeds, wait_voters
+from harness.queue_contents import CONNECTION_FORCED, assert_holds, channel_on, depths, fill, messages, wait_depth
 
 BACKLOG = messages("backlog", 200)
 TRANSIENT = pika.BasicProperties(delivery_mode=1)

@@ -6,8 +6,8 @@ import signal
 import pytest
 from pika.exceptions import AMQPConnectionError, ConnectionClosedByBroker
 
-from local_cluster import wait_until
-from queues import CONNECTION_FORCED, PATIENCE_S, Delivery, channel_on, fill, messages, receive
+from harness.cluster import TIMEOUT_S, wait_until
+from harness.queue_contents import CONNECTION_FORCED, Delivery, channel_on, fill, messages, receive
 
 JOBS = messages("job", 50)
 
@@ -31,7 +31,7 @@ def holding_jobs(node):
         assert receive(holder, "jobs", len(JOBS)) == [Delivery(job, redelivered=False) for job in JOBS]
         yield
         with pytest.raises(ConnectionClosedByBroker) as closed:
-            holder.connection.sleep(PATIENCE_S)
+            holder.connection.sleep(TIMEOUT_S)
         assert closed.value.reply_code == CONNECTION_FORCED
 
 

@@ -14,10 +14,10 @@ from collections import Counter, defaultdict
 import pytest
 from pika.exceptions import AMQPError
 
-from commands import IO_ERROR
-from damage import wait_ready_or_stopped
-from local_cluster import wait_until
-from queues import channel_on, fill, message, receive
+from harness.cluster import wait_until
+from harness.file_damage import wait_ready_or_stopped
+from harness.node_commands import IO_ERROR
+from harness.queue_contents import channel_on, fill, message, receive
 
 TRIALS = int(os.environ.get("WARREN_TEST_DAMAGE_TRIALS", "40"))
 SEED = os.environ.get("WARREN_TEST_DAMAGE_SEED", "1")

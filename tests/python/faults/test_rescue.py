@@ -6,9 +6,9 @@ import stat
 
 import pytest
 
-from commands import members, refused, succeeds, wait_voters
-from damage import flip_a_bit, truncate
-from queues import assert_holds, fill, messages
+from harness.file_damage import flip_a_bit, truncate
+from harness.node_commands import members, refused, succeeds, wait_voters
+from harness.queue_contents import assert_holds, fill, messages
 
 # Large enough for a backup of several pieces.
 BACKLOG = messages("backlog", 300, 10_000)

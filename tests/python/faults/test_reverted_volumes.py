@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from commands import refused, succeeds, wait_voters
-from local_cluster import wait_until
-from queues import assert_holds, fill, messages
+from harness.cluster import wait_until
+from harness.node_commands import refused, succeeds, wait_voters
+from harness.queue_contents import assert_holds, fill, messages
 
 EARLY, LATE = messages("early", 50), messages("late", 50)
 

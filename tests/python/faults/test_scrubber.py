@@ -4,11 +4,11 @@ import signal
 
 import pytest
 
-from amqp_front import amqp_channel, round_trip
-from commands import wait_voters
-from damage import BACKLOG, assert_heals, assert_stopped_as_damaged, flip_a_bit, spoil
-from local_cluster import wait_until
-from queues import fill
+from harness.amqp_channels import amqp_channel, round_trip
+from harness.cluster import wait_until
+from harness.file_damage import BACKLOG, assert_heals, assert_stopped_as_damaged, flip_a_bit, spoil
+from harness.node_commands import wait_voters
+from harness.queue_contents import fill
 
 EAGER = {"WARREN__STORAGE__SCRUB_PAUSE": "1s"}
 PASSES, FOUND = "warren_scrub_passes_total", "warren_scrub_damage_found"

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from amqp_front import amqp_channel
-from local_cluster import wait_until
-from queues import PERSISTENT, assert_holds, fill, message, messages
+from harness.amqp_channels import amqp_channel
+from harness.cluster import wait_until
+from harness.queue_contents import PERSISTENT, assert_holds, fill, message, messages
 
 STALL_S = 5
 SHORT_LOG = {"WARREN__STORAGE__CHECKPOINT_INTERVAL": "256 KiB", "WARREN__STORAGE__LOG_RETENTION": "512 KiB"}

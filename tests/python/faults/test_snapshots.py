@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import pytest
 
-from damage import BACKLOG, assert_heals, flip_a_bit, spoil, truncate
-from ledger import Ledger
-from local_cluster import Cluster, Node, wait_until
-from queues import assert_holds, fill, messages
-from relay import Relay
+from harness.cluster import Cluster, Node, wait_until
+from harness.file_damage import BACKLOG, assert_heals, flip_a_bit, spoil, truncate
+from harness.ledger import Ledger
+from harness.queue_contents import assert_holds, fill, messages
+from harness.snapshot_relay import Relay
 
 SHORT_LOG = {"WARREN__STORAGE__CHECKPOINT_INTERVAL": "256 KiB", "WARREN__STORAGE__LOG_RETENTION": "512 KiB"}
 BULK = messages("bulk", 100, 64 << 10)

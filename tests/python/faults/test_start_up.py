@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from commands import refused, succeeds
+from harness.node_commands import refused, succeeds
 
 SETTINGS = '# A comment\n[cluster]\nname = "warren-one"\n\n[limits]\nfree_disk = "1 MiB"\n'
 

@@ -2,12 +2,12 @@
 
 import json
 import tarfile
-from pathlib import Path
 
 import pika
 import pytest
 
-FIXTURES = Path(__file__).parents[2] / "fixtures"
+from harness.cluster import FIXTURES
+
 # A new format adds its own here. None is ever taken out.
 FORMATS = [1, 2]
 

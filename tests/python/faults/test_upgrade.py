@@ -3,16 +3,11 @@
 import json
 import signal
 import tarfile
-from pathlib import Path
 
 import pytest
 
-from commands import refused, succeeds, wait_voters
-from grpc_api import Code, api_of, fails
-from local_cluster import wait_until
-from management_api import Http, assert_has
-from queues import contents
-from versions import (
+from harness.cluster import FIXTURES, wait_until
+from harness.cluster_versions import (
     ALL,
     FINISH_AFTER,
     ONLY_PERSISTENT,
@@ -28,8 +23,12 @@ from versions import (
     waiting_messages,
     why_not_finished,
 )
+from harness.grpc_client import Code, api_of, fails
+from harness.http_client import Http, assert_has
+from harness.node_commands import refused, succeeds, wait_voters
+from harness.queue_contents import contents
 
-FIXTURE = Path(__file__).parents[2] / "fixtures/format-1.tar.gz"
+FIXTURE = FIXTURES / "format-1.tar.gz"
 AUDIT = [b"state shared", b"log shared"]
 
 

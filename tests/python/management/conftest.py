@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
-from amqp_front import amqp_channel
-from management_api import EVERYTHING, Http
+from harness.amqp_channels import amqp_channel
+from harness.http_client import EVERYTHING, Http
 
 _numbers = itertools.count(1)
 

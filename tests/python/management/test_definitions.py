@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from amqp_front import amqp_channel
-from management_api import EVERYTHING, Http, assert_has, names, rabbitmq_hash
+from harness.amqp_channels import amqp_channel
+from harness.http_client import EVERYTHING, Http, assert_has, names, rabbitmq_hash
 
 SECTIONS = ["users", "vhosts", "permissions", "parameters", "policies", "queues", "exchanges", "bindings"]
 

@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 import pytest
 
-from amqp_front import amqp_channel
-from management_api import EVERYTHING, TAKE, Http, assert_has, message, names, rabbitmq_hash
+from harness.amqp_channels import amqp_channel
+from harness.http_client import EVERYTHING, TAKE, Http, assert_has, message, names, rabbitmq_hash
 
 TAGS = ["management", "policymaker", "monitoring", "administrator"]
 ANY_TAG = set(TAGS)

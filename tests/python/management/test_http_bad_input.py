@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from management_api import EVERYTHING, TAKE, Http, message, names
+from harness.http_client import EVERYTHING, TAKE, Http, message, names
 
 MIB = 1 << 20
 PUBLISH = "exchanges/{}/amq.default/publish"

@@ -5,8 +5,8 @@ import base64
 import pika
 import pytest
 
-from local_cluster import wait_until
-from management_api import TAKE, assert_has, message, names
+from harness.cluster import wait_until
+from harness.http_client import TAKE, assert_has, message, names
 
 
 def test_a_queues_figures_are_current(admin, amqp, vhost, jobs):

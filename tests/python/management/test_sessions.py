@@ -4,7 +4,7 @@ from http.cookies import SimpleCookie
 
 import pytest
 
-from management_api import Http
+from harness.http_client import Http
 
 CONSOLE = {"X-Requested-With": "warren-console"}
 

@@ -4,8 +4,8 @@ from urllib.parse import unquote
 
 import pytest
 
-from local_cluster import wait_until
-from management_api import EVERYTHING, NOT_FOUND, Http, assert_has, message, names, rabbitmq_hash
+from harness.cluster import wait_until
+from harness.http_client import EVERYTHING, NOT_FOUND, Http, assert_has, message, names, rabbitmq_hash
 
 
 def test_keda_reads_a_queues_depth_and_rates(admin, amqp, vhost, jobs):

@@ -3,10 +3,10 @@
 import pytest
 from pika.exceptions import AMQPConnectionError, ConnectionClosedByBroker
 
-from amqp_front import amqp_channel, closing_code
-from grpc_api import api_of
-from local_cluster import wait_until
-from management_api import Http, assert_has, names
+from harness.amqp_channels import amqp_channel, closing_code
+from harness.cluster import wait_until
+from harness.grpc_client import api_of
+from harness.http_client import Http, assert_has, names
 
 
 def name_of(node):

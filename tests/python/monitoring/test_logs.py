@@ -7,10 +7,10 @@ from datetime import datetime
 import pytest
 from pika.exceptions import AMQPError
 
-from amqp_front import amqp_channel, round_trip
-from grpc_api import ack_ids, api_of
-from local_cluster import wait_until
-from management_api import Http, names
+from harness.amqp_channels import amqp_channel, round_trip
+from harness.cluster import wait_until
+from harness.grpc_client import ack_ids, api_of
+from harness.http_client import Http, names
 
 
 def records(node):

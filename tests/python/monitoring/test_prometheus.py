@@ -6,9 +6,9 @@ import re
 
 import pika
 
-from amqp_front import amqp_channel
-from local_cluster import REPOSITORY, wait_until
-from prometheus_server import DASHBOARD, DEPLOY, RULES, promtool, scraping, target_of
+from harness.amqp_channels import amqp_channel
+from harness.cluster import REPOSITORY, wait_until
+from harness.prometheus import DASHBOARD, DEPLOY, RULES, promtool, scraping, target_of
 
 # As Grafana fills them in when the dashboard is opened.
 VARIABLES = {"$namespace": ".*", "$cluster": "warren", "$vhost": ".*", "$__rate_interval": "4s"}

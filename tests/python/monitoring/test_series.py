@@ -7,11 +7,11 @@ from collections import Counter
 import pytest
 from pika.exceptions import NackError, UnroutableError
 
-from amqp_front import amqp_channel
-from grpc_api import ack_ids, api_of
-from local_cluster import REPOSITORY, parse_metrics, wait_until
-from management_api import Http
-from prometheus_server import promtool
+from harness.amqp_channels import amqp_channel
+from harness.cluster import REPOSITORY, parse_metrics, wait_until
+from harness.grpc_client import ack_ids, api_of
+from harness.http_client import Http
+from harness.prometheus import promtool
 
 PER_OBJECT = "/metrics/per-object"
 DETAILED = "/metrics/detailed?family=queue_coarse_metrics&family=queue_metrics&family=queue_consumer_count"

@@ -3,8 +3,8 @@
 import pika
 import pytest
 
-from amqp_front import amqp_channel
-from grpc_api import api_of, pb, table
+from harness.amqp_channels import amqp_channel
+from harness.grpc_client import api_of, pb, table
 
 CONTEXT = {"traceparent": f"00-{'1a' * 16}-{'2b' * 8}-01", "tracestate": "shop=7,other=x"}
 OWN_CONTEXT = {"traceparent": f"00-{'3c' * 16}-{'4d' * 8}-00"}

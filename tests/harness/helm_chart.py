@@ -1,0 +1,85 @@
+"""Renders helm/warren with the real helm, and no Kubernetes."""
+
+import functools
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness.cluster import REPOSITORY
+
+CHART = REPOSITORY / "helm/warren"
+EVERY_OPTION = (
+    "--set=tls.certManager.issuerRef.name=internal,ingress.enabled=true,ingress.host=console.example.com",
+    "--set=serviceMonitor.enabled=true,prometheusRule.enabled=true,dashboard.enabled=true",
+    '--set-literal=definitions.json={"queues": []}',
+)
+TO_JSON = """{{ range .Files.Get "input" | splitList "\\n---\\n" }}
+---
+{{ dict "it" (fromYaml .) | toJson }}
+{{ end }}"""
+
+
+def helm(*arguments, succeeds=True):
+    program = shutil.which("helm", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    if not program:
+        missing = "there is no helm: run scripts/install-helm.sh"
+        pytest.fail(missing) if os.environ.get("CI") == "true" else pytest.skip(missing)
+    # Whoever runs the tests may have a real cluster, which they must not touch.
+    environment = os.environ | {"KUBECONFIG": os.devnull}
+    done = subprocess.run([program, *arguments], env=environment, capture_output=True, text=True, check=False)
+    assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
+    return done.stdout if succeeds else done.stderr
+
+
+def install(*options, succeeds=True):
+    return helm("install", "warren", CHART, "--namespace=shop", "--dry-run=client", *options, succeeds=succeeds)
+
+
+def parse(text):
+    """Has helm read the YAML documents, since its parser is Kubernetes' own."""
+    with tempfile.TemporaryDirectory() as directory:
+        chart = Path(directory)
+        (chart / "Chart.yaml").write_text("{apiVersion: v2, name: parser, version: 1.0.0}")
+        (chart / "input").write_text(text)
+        (chart / "templates").mkdir()
+        (chart / "templates/output.yaml").write_text(TO_JSON)
+        return [json.loads(line)["it"] for line in helm("template", chart).splitlines() if line.startswith("{")]
+
+
+class Manifests(dict):
+    """The objects of a release, by `Kind/name`."""
+
+    @property
+    def pod(self):
+        return self["StatefulSet/warren"]["spec"]["template"]
+
+    @property
+    def container(self):
+        [container] = self.pod["spec"]["containers"]
+        return container
+
+    @property
+    def env(self):
+        return env_of(self.pod["spec"])
+
+    @property
+    def all_pods(self):
+        """The brokers' pod, the hooks' and the test's."""
+        hooks = [self[f"Job/warren-{hook}"]["spec"]["template"] for hook in ("guard", "shrink")]
+        return [self.pod, *hooks, self["Pod/warren-test"]]
+
+
+def env_of(pod_spec):
+    return {each["name"]: each.get("value", each.get("valueFrom")) for each in pod_spec["containers"][0]["env"]}
+
+
+@functools.cache
+def render(*options, release="warren"):
+    objects = parse(helm("template", release, CHART, "--namespace=shop", *options))
+    return Manifests({f"{each['kind']}/{each['metadata']['name']}": each for each in objects})

@@ -1,0 +1,3 @@
+"""The gRPC API."""
+
+from harness.vhost_fixtures import *  # noqa: F403

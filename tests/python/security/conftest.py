@@ -1,0 +1,3 @@
+"""TLS, passwords and the cluster secret."""
+
+from harness.vhost_fixtures import *  # noqa: F403
