@@ -8,6 +8,7 @@ import signal
 import stat
 import subprocess
 import termios
+import time
 
 import pytest
 
@@ -285,6 +286,14 @@ def test_a_wrong_login_exits_with_4_and_no_node_with_5(warren, new_user, command
     assert "password is wrong" in warren.error(4, *command, user=new_user()[0], password="wrong")
     address = f"{LOOPBACK}:{free_port()}"
     assert address in warren.error(5, *command, "--address", address, "--patience", 0)
+
+
+def test_a_timeout_of_0_gives_up_at_once_as_a_patience_of_0_does(warren):
+    address = f"{LOOPBACK}:{free_port()}"
+    for flag in "--patience", "--timeout":
+        started = time.monotonic()
+        assert address in warren.error(5, "queue", "list", "--address", address, flag, 0)
+        assert time.monotonic() - started < 2, f"{flag} 0 did not replace the default of 3 s"
 
 
 def test_a_password_comes_from_a_file_before_the_environment(warren, member, tmp_path):
