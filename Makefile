@@ -16,7 +16,7 @@ build: prepare
 
 dist: build
 	rm -rf target/dist && mkdir -p target/dist/$(DIST)/completions
-	cp -R target/release/warren README.md CHANGELOG.md docs proto target/dist/$(DIST)
+	cp -R target/release/warren README.md CHANGELOG.md CONTRIBUTING.md docs proto target/dist/$(DIST)
 	for shell in bash zsh fish; do target/release/warren completions $$shell >target/dist/$(DIST)/completions/warren.$$shell; done
 	tar --create --gzip --owner 0 --group 0 --directory target/dist --file target/dist/$(DIST).tar.gz $(DIST)
 	cd target/dist && sha256sum $(DIST).tar.gz | tee $(DIST).tar.gz.sha256

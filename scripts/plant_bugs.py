@@ -32,30 +32,30 @@ BUGS = [
         "answer a vote before sync",
         "crates/warren-raft/src/storage/log.rs",
         {
-            "self.write_synced(vec![LogChange::Note(Note::Vote, vote.to_bytes(self.whole_disk.version()))]).await?;": (
-                "self.submit(vec![LogChange::Note(Note::Vote, vote.to_bytes(self.whole_disk.version()))], |_| ());"
+            "write_synced(vec![LogChange::Meta(LogMeta::Vote, vote.to_bytes(self.whole_disk.version()))]).await?;": (
+                "submit(vec![LogChange::Meta(LogMeta::Vote, vote.to_bytes(self.whole_disk.version()))], |_| ());"
             )
         },
     ),
     Bug(
         "no check of the log at the start",
-        "crates/warren-raft/src/replica.rs",
+        "crates/warren-raft/src/group/mod.rs",
         {"log.verify().await.map_err(Stop::Damaged)?;": ""},
     ),
     Bug(
         "no resend filter",
-        "crates/warren-core/src/machine.rs",
-        {"lease.sequence + 1 == sequence": "lease.sequence + 1 >= sequence"},
+        "crates/warren-core/src/machine/mod.rs",
+        {"latest.sequence + 1 != sequence": "latest.sequence + 1 < sequence"},
     ),
     Bug(
         "no requeue on NodeDown",
-        "crates/warren-core/src/lease.rs",
-        {"self.close_connection(connection, None);": "let _ = connection;"},
+        "crates/warren-core/src/apply/nodes.rs",
+        {"sessions.close_epoch(cx, topology, epoch);": "let _ = (cx, topology, sessions);"},
     ),
     Bug(
         "commands in the new version before the switch",
         "crates/warren-broker/src/session.rs",
-        {"&self.gathered, self.haste, version)": "&self.gathered, self.haste, self.broker.host.newest)"},
+        {"&self.gathered, self.flush, version)": "&self.gathered, self.flush, self.broker.host.newest)"},
     ),
     Bug(
         "a switch without the members that are away",

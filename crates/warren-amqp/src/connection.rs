@@ -3,17 +3,18 @@
 use std::collections::BTreeMap;
 
 use bytes::BytesMut;
-use warren_broker::Session;
 use warren_core::Serial;
 use warren_core::effect::{ChannelEvent, Event};
 
+use crate::backend::Backend;
 use crate::channel::{Channel, Load, Shared};
 use crate::codec::{Frame, FrameKind, Method};
 use crate::fault::{Code, Fault};
-use crate::handshake::Terms;
+use crate::handshake::Negotiated;
 use crate::limits;
 use crate::output::Output;
 
+/// How a connection ends in an orderly way.
 pub(crate) enum Ending {
     /// The client asked, and has been answered.
     Agreed,
@@ -21,8 +22,9 @@ pub(crate) enum Ending {
     Fault(Fault),
 }
 
-pub(crate) struct Connection {
-    shared: Shared,
+/// An open connection and its channels. It does no I/O, and reads no clock.
+pub(crate) struct Connection<B> {
+    shared: Shared<B>,
     /// Boxed, because a map makes room for a dozen, and most connections have one.
     channels: BTreeMap<u16, Box<Channel>>,
     numbers: BTreeMap<Serial, u16>,
@@ -34,9 +36,9 @@ pub(crate) struct Connection {
     blocked: bool,
 }
 
-impl Connection {
-    pub fn new(terms: Terms, session: Session) -> Self {
-        let shared = Shared { terms, session, output: Output::new(terms.frame_max), load: Load::default() };
+impl<B: Backend> Connection<B> {
+    pub fn new(negotiated: Negotiated, session: B) -> Self {
+        let shared = Shared { negotiated, session, output: Output::new(negotiated.frame_max), load: Load::default() };
         Self {
             shared,
             channels: BTreeMap::new(),
@@ -47,7 +49,7 @@ impl Connection {
         }
     }
 
-    pub fn session(&mut self) -> &mut Session {
+    pub fn session(&mut self) -> &mut B {
         &mut self.shared.session
     }
 
@@ -56,7 +58,7 @@ impl Connection {
     }
 
     pub fn mark_written(&mut self, bytes: usize) {
-        self.shared.output.mark_written(bytes, Some(&mut self.shared.session));
+        self.shared.output.mark_written(bytes, &mut self.shared.session);
     }
 
     /// Ends the session, and leaves what has yet to be written.
@@ -78,7 +80,7 @@ impl Connection {
         let Load { calls, gets, .. } = self.shared.load;
         self.blocked
             || self.closing
-            || self.shared.session.is_crowded()
+            || self.shared.session.is_backpressured()
             || calls >= limits::UNANSWERED_CALLS
             || gets >= limits::UNANSWERED_GETS
             || self.shared.output.unwritten().len() >= limits::UNWRITTEN_BYTES
@@ -86,8 +88,11 @@ impl Connection {
 
     pub fn set_alarm(&mut self, alarm: Option<&'static str>) {
         self.alarm = alarm;
-        if alarm.is_none() && std::mem::take(&mut self.blocked) && self.shared.terms.blocked_notify {
-            self.shared.output.method(0, &Method::ConnectionUnblocked);
+        if alarm.is_none() && self.blocked {
+            self.blocked = false;
+            if self.shared.negotiated.blocked_notify {
+                self.shared.output.method(0, &Method::ConnectionUnblocked);
+            }
         }
     }
 
@@ -96,13 +101,13 @@ impl Connection {
         while !self.is_busy() {
             if let Some(reason) = self.alarm.filter(|_| Frame::starts_publish(input)) {
                 self.blocked = true;
-                if self.shared.terms.blocked_notify {
+                if self.shared.negotiated.blocked_notify {
                     self.shared.output.method(0, &Method::ConnectionBlocked { reason: reason.into() });
                 }
                 break;
             }
             let Some(frame) =
-                Frame::take(input, self.shared.terms.frame_max).map_err(|error| Ending::Fault(error.into()))?
+                Frame::take(input, self.shared.negotiated.frame_max).map_err(|error| Ending::Fault(error.into()))?
             else {
                 break;
             };
@@ -158,7 +163,8 @@ impl Connection {
             return Err(Code::CHANNEL_ERROR.because("expected 'channel.open'").during(method.id()));
         }
         self.forget_channel(number);
-        let (open, max) = (self.channels.len(), self.shared.terms.channel_max);
+        let open = self.channels.len();
+        let max = self.shared.negotiated.channel_max;
         if open >= max.into() {
             let text = format!("number of channels opened ({open}) has reached the negotiated channel_max ({max})");
             return Err(Code::NOT_ALLOWED.because(text).during(method.id()));
@@ -181,7 +187,7 @@ impl Connection {
             Event::On(serial, event) => (serial, event),
             Event::Closed(None) => return Err(Ending::Agreed),
             Event::Closed(Some(error)) => return Err(Ending::Fault(error.into())),
-            Event::Opened | Event::Outran(_) | Event::Administered(_) => return Ok(()),
+            Event::Opened | Event::ConsumersLagging(_) | Event::Administered(_) => return Ok(()),
         };
         // What is not sent to a client that is leaving goes back to its queue.
         let wanted = !self.closing || !matches!(event, ChannelEvent::Delivered { .. });

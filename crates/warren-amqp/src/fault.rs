@@ -2,11 +2,13 @@
 
 use std::fmt;
 
+use warren_broker::rabbitmq::error_text;
 use warren_core::message::wire::{Malformed, SHORT_MAX};
 use warren_core::{Error, ErrorKind};
 
 use crate::codec::{FrameError, Method, MethodError, MethodId, ShortBytes};
 
+/// A reply code, with its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Code(u16, &'static str);
 
@@ -29,6 +31,7 @@ impl Code {
     }
 }
 
+/// The contents of a `close` that the broker sends.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Fault {
     code: Code,
@@ -41,7 +44,7 @@ impl Fault {
         Self { method, ..self }
     }
 
-    /// Otherwise it ends the connection.
+    /// Whether the connection goes on after it.
     pub fn ends_only_channel(&self) -> bool {
         (403..=406).contains(&self.code.0)
     }
@@ -77,7 +80,7 @@ impl fmt::Display for Fault {
 
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
-        let code = match error.kind {
+        let code = match error.kind() {
             ErrorKind::Invalid | ErrorKind::Conflict => Code::PRECONDITION_FAILED,
             ErrorKind::NotFound => Code::NOT_FOUND,
             ErrorKind::AccessRefused | ErrorKind::Unauthenticated => Code::ACCESS_REFUSED,
@@ -86,7 +89,7 @@ impl From<Error> for Fault {
             ErrorKind::Forced | ErrorKind::Unavailable => Code::FORCED,
             ErrorKind::Internal => Code::INTERNAL_ERROR,
         };
-        code.because(error.text)
+        code.because(error_text(&error))
     }
 }
 

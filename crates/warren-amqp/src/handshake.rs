@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use warren_broker::{Broker, Credentials, Events, Login, RABBITMQ_VERSION, Session, VERSION};
-use warren_core::ErrorKind;
+use warren_broker::{Broker, Credentials, Events, Login, Session, VERSION, rabbitmq};
 use warren_core::command::{ClientInfo, Ends, Protocol};
 use warren_core::effect::Event;
 use warren_core::message::{Table, Value};
+use warren_core::{Error, ErrorKind};
 
 use crate::codec::{Frame, FrameKind, LongBytes, Method, MethodId, PROTOCOL_HEADER, write_method};
 use crate::fault::{Code, Fault};
@@ -31,7 +31,7 @@ const CAPABILITIES: [&str; 9] = [
 
 /// What the client has agreed to, and has said that it understands.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Terms {
+pub(crate) struct Negotiated {
     pub channel_max: u16,
     pub frame_max: u32,
     pub heartbeat_s: u16,
@@ -42,19 +42,40 @@ pub(crate) struct Terms {
     pub live_prefetch: bool,
 }
 
+/// Why a handshake has not led to an open connection.
+///
+/// The client is told only of a refusal. Otherwise the socket is just closed, as the specification asks before the
+/// connection is tuned.
+#[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
-    /// The client is told why.
+    #[error("{0}")]
     Refused(Fault),
-    /// The socket is just closed, as the specification asks before the connection is tuned.
-    Dropped(String),
+    #[error("the client closed the socket")]
+    SocketClosed,
+    #[error("the client closed the connection")]
+    ConnectionClosed,
+    #[error("it took too long")]
+    TimedOut,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("not AMQP 0-9-1: it began with {0:?}")]
+    OtherProtocol(Bytes),
+    #[error("{0}")]
+    Malformed(Fault),
+    #[error("expected {0}")]
+    ExpectedMethod(&'static str),
+    #[error("a frame for a channel came during the handshake")]
+    ChannelFrame,
+    #[error("no credentials for authentication mechanism {0:?}")]
+    NoCredentials(String),
+    /// The login has failed, and the client has not said that it can be told so.
+    #[error("{0}")]
+    Unauthenticated(Error),
+    #[error("channel_max {channel_max} or frame_max {frame_max} is outside the limits")]
+    OutsideLimits { channel_max: u16, frame_max: u32 },
 }
 
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Self {
-        Self::Dropped(error.to_string())
-    }
-}
-
+/// The start of a connection, which logs the client in and opens its session.
 pub(crate) struct Handshake<'a, S> {
     pub socket: &'a mut S,
     pub input: &'a mut BytesMut,
@@ -82,12 +103,12 @@ fn credentials(mechanism: &str, response: Bytes) -> Option<(Bytes, Bytes)> {
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Handshake<'_, S> {
-    pub async fn run(mut self) -> Result<(Terms, Session, Events), Failure> {
+    pub async fn run(mut self) -> Result<(Negotiated, Session, Events), Failure> {
         self.exchange_headers().await?;
         let Method::ConnectionStartOk { properties: client, mechanism, response, .. } =
             self.call(&self.start()).await?
         else {
-            return Err(Failure::Dropped("expected connection.start-ok".into()));
+            return Err(Failure::ExpectedMethod("connection.start-ok"));
         };
         let login =
             self.log_in(&mechanism, response.0, has_capability(&client, "authentication_failure_close")).await?;
@@ -96,12 +117,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Handshake<'_, S> {
             frame_max: limits::FRAME_BYTES,
             heartbeat: limits::HEARTBEAT_S,
         };
-        let terms = match self.call(&tune).await? {
+        let negotiated = match self.call(&tune).await? {
             Method::ConnectionTuneOk {
                 channel_max: channel_max @ 1..=limits::CHANNELS,
                 frame_max: frame_max @ limits::FRAME_BYTES_MIN..=limits::FRAME_BYTES,
                 heartbeat,
-            } => Terms {
+            } => Negotiated {
                 channel_max,
                 frame_max,
                 heartbeat_s: heartbeat,
@@ -110,27 +131,25 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Handshake<'_, S> {
                 live_prefetch: client.get("product").and_then(Value::as_str) == Some("py-amqp"),
             },
             Method::ConnectionTuneOk { channel_max, frame_max, .. } => {
-                return Err(Failure::Dropped(format!(
-                    "channel_max {channel_max} or frame_max {frame_max} is outside the limits"
-                )));
+                return Err(Failure::OutsideLimits { channel_max, frame_max });
             }
-            _ => return Err(Failure::Dropped("expected connection.tune-ok".into())),
+            _ => return Err(Failure::ExpectedMethod("connection.tune-ok")),
         };
         let Method::ConnectionOpen { vhost, .. } = self.receive().await? else {
             return Err(Failure::Refused(Code::COMMAND_INVALID.because("expected connection.open")));
         };
-        let refuse = |error| Failure::Refused(Fault::from(error).during(MethodId::CONNECTION_OPEN));
+        let refuse = |error: Error| Failure::Refused(Fault::from(error).during(MethodId::CONNECTION_OPEN));
         tracing::Span::current().record("user", login.user().as_str()).record("vhost", vhost.as_str());
-        let (mut session, mut events) = self.broker.open(&login, vhost).map_err(refuse)?;
-        let Terms { heartbeat_s, frame_max, channel_max, .. } = terms;
+        let (mut session, mut events) = self.broker.open(&login, vhost.into()).map_err(refuse)?;
+        let Negotiated { heartbeat_s, frame_max, channel_max, .. } = negotiated;
         let protocol = Protocol::Amqp { mechanism, heartbeat_s, frame_max, channel_max };
-        session.introduce(ClientInfo { ends: self.ends, protocol, properties: client.into() });
+        session.set_client_info(ClientInfo { ends: self.ends, protocol, properties: client.into() });
         session.flush();
         if let Event::Closed(Some(error)) = events.next().await {
             return Err(refuse(error));
         }
         self.send(&Method::ConnectionOpenOk { reserved: Default::default() }).await?;
-        Ok((terms, session, events))
+        Ok((negotiated, session, events))
     }
 
     async fn exchange_headers(&mut self) -> Result<(), Failure> {
@@ -142,59 +161,59 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Handshake<'_, S> {
             return Ok(());
         }
         self.socket.write_all(PROTOCOL_HEADER).await?;
-        Err(Failure::Dropped(format!("not AMQP 0-9-1: it began with {header:?}")))
+        Err(Failure::OtherProtocol(header))
     }
 
     fn start(&self) -> Method {
-        let cluster_name = self.broker.read(|machine| machine.cluster_name().cloned()).unwrap_or_default();
+        let cluster_name = self.broker.cluster_name().unwrap_or_default();
         let properties = Table::from_iter([
             ("capabilities", Value::Table(CAPABILITIES.into_iter().map(|name| (name, Value::Bool(true))).collect())),
             ("cluster_name", cluster_name.as_str().into()),
             ("platform", "Rust".into()),
             ("product", "Warren".into()),
-            ("version", RABBITMQ_VERSION.into()),
+            ("version", rabbitmq::VERSION.into()),
             ("warren_version", VERSION.into()),
         ]);
-        let (mechanisms, locales) = (LongBytes("PLAIN AMQPLAIN".into()), LongBytes("en_US".into()));
+        let mechanisms = LongBytes("PLAIN AMQPLAIN".into());
+        let locales = LongBytes("en_US".into());
         Method::ConnectionStart { major: 0, minor: 9, properties, mechanisms, locales }
     }
 
     async fn log_in(&mut self, mechanism: &str, response: Bytes, explain: bool) -> Result<Login, Failure> {
-        let (user, password) = credentials(mechanism, response)
-            .ok_or_else(|| Failure::Dropped(format!("no credentials for authentication mechanism {mechanism:?}")))?;
+        let (user, password) =
+            credentials(mechanism, response).ok_or_else(|| Failure::NoCredentials(mechanism.to_owned()))?;
         let credentials =
             Credentials { user: String::from_utf8_lossy(&user).into_owned(), password, from: self.ends.peer.ip() };
-        self.broker.log_in(&credentials).await.map_err(|error| match error.kind {
+        self.broker.log_in(&credentials).await.map_err(|error| match error.kind() {
             ErrorKind::Unauthenticated if explain => Failure::Refused(Code::ACCESS_REFUSED.because(format!(
                 "Login was refused using authentication mechanism {mechanism}. For details see the broker logfile."
             ))),
-            ErrorKind::Unauthenticated => Failure::Dropped(error.text),
+            ErrorKind::Unauthenticated => Failure::Unauthenticated(error),
             _ => Failure::Refused(error.into()),
         })
     }
 
     async fn read(&mut self) -> Result<(), Failure> {
         match self.socket.read_buf(self.input).await? {
-            0 => Err(Failure::Dropped("the client closed the socket".into())),
+            0 => Err(Failure::SocketClosed),
             _ => Ok(()),
         }
     }
 
     async fn receive(&mut self) -> Result<Method, Failure> {
-        let malformed = |fault: Fault| Failure::Dropped(fault.to_string());
         loop {
-            match Frame::take(self.input, limits::FRAME_BYTES_MIN).map_err(|error| malformed(error.into()))? {
+            match Frame::take(self.input, limits::FRAME_BYTES_MIN).map_err(|error| Failure::Malformed(error.into()))? {
                 None => self.read().await?,
                 Some(Frame { kind: FrameKind::Heartbeat, .. }) => {}
                 Some(Frame { kind: FrameKind::Method, channel: 0, payload }) => {
-                    let method = Method::decode(payload).map_err(|error| malformed(error.into()))?;
+                    let method = Method::decode(payload).map_err(|error| Failure::Malformed(error.into()))?;
                     if !matches!(method, Method::ConnectionClose { .. }) {
                         return Ok(method);
                     }
                     self.send(&Method::ConnectionCloseOk).await?;
-                    return Err(Failure::Dropped("the client closed the connection".into()));
+                    return Err(Failure::ConnectionClosed);
                 }
-                Some(_) => return Err(Failure::Dropped("a frame for a channel came during the handshake".into())),
+                Some(_) => return Err(Failure::ChannelFrame),
             }
         }
     }

@@ -14,8 +14,8 @@ use crate::{limits, serve};
 
 /// Serves clients on one or more listeners until the future is dropped. One past a limit has its socket closed at once.
 pub async fn listen(mut listeners: Vec<Listener>, broker: Arc<Broker>, max_connections: usize) -> Infallible {
-    let (connections, handshakes) =
-        (Arc::new(Semaphore::new(max_connections)), Arc::new(Semaphore::new(limits::HANDSHAKES)));
+    let connections = Arc::new(Semaphore::new(max_connections));
+    let handshakes = Arc::new(Semaphore::new(limits::HANDSHAKES));
     let mut refusing = false;
     loop {
         let (socket, peer) =
@@ -23,7 +23,8 @@ pub async fn listen(mut listeners: Vec<Listener>, broker: Arc<Broker>, max_conne
         let (Ok(connected), Ok(handshaking)) =
             (connections.clone().try_acquire_owned(), handshakes.clone().try_acquire_owned())
         else {
-            if !std::mem::replace(&mut refusing, true) {
+            if !refusing {
+                refusing = true;
                 tracing::warn!(
                     "refusing AMQP clients: there are {max_connections} connections, or {} handshakes",
                     limits::HANDSHAKES

@@ -2,13 +2,14 @@
 
 use std::collections::VecDeque;
 
-use warren_broker::{Session, redelivery_properties};
 use warren_core::Serial;
 use warren_core::command::Request;
 use warren_core::effect::Delivery;
 
+use crate::backend::Backend;
 use crate::codec::{FrameKind, Method, write_content, write_frame, write_method};
 
+/// A connection's outgoing bytes, with the place where each delivery among them ends.
 pub(crate) struct Output {
     buffer: Vec<u8>,
     /// How much of the buffer has been written.
@@ -16,11 +17,11 @@ pub(crate) struct Output {
     /// How much had been written before the buffer's first byte.
     offset: u64,
     frame_max: u32,
-    receipts: VecDeque<Receipt>,
+    deliveries: VecDeque<UnwrittenDelivery>,
 }
 
 /// A delivery, until the socket has taken all of it.
-struct Receipt {
+struct UnwrittenDelivery {
     end: u64,
     cost: u64,
     /// The channel and the tag, if the message is gone once written.
@@ -29,7 +30,7 @@ struct Receipt {
 
 impl Output {
     pub fn new(frame_max: u32) -> Self {
-        Self { buffer: Vec::new(), start: 0, offset: 0, frame_max, receipts: VecDeque::new() }
+        Self { buffer: Vec::new(), start: 0, offset: 0, frame_max, deliveries: VecDeque::new() }
     }
 
     pub fn method(&mut self, channel: u16, method: &Method) {
@@ -40,12 +41,12 @@ impl Output {
         write_content(&mut self.buffer, channel, properties, body, self.frame_max);
     }
 
-    /// Follows the method that announces the delivery.
+    /// Adds a delivery's content, after the method that announces it.
     pub fn delivery(&mut self, channel: u16, serial: Serial, delivery: &Delivery) {
-        let changed = redelivery_properties(delivery);
-        self.content(channel, changed.as_ref().unwrap_or(&delivery.content.properties), &delivery.content.body);
+        self.content(channel, &delivery.encoded_amqp091_properties(), &delivery.content.body);
         let auto_ack = delivery.auto_ack.then_some((serial, delivery.tag));
-        self.receipts.push_back(Receipt { end: self.offset + self.buffer.len() as u64, cost: delivery.cost, auto_ack });
+        let end = self.offset + self.buffer.len() as u64;
+        self.deliveries.push_back(UnwrittenDelivery { end, cost: delivery.cost, auto_ack });
     }
 
     pub fn heartbeat(&mut self) {
@@ -56,20 +57,20 @@ impl Output {
         &self.buffer[self.start..]
     }
 
-    pub fn mark_written(&mut self, bytes: usize, mut session: Option<&mut Session>) {
+    pub fn mark_written(&mut self, bytes: usize, session: &mut impl Backend) {
         self.start += bytes;
         let written = self.offset + self.start as u64;
-        while let Some(receipt) = self.receipts.pop_front_if(|receipt| receipt.end <= written) {
-            let Some(session) = &mut session else { continue };
-            session.refill(receipt.cost);
-            if let Some((channel, tag)) = receipt.auto_ack {
+        while let Some(delivery) = self.deliveries.pop_front_if(|delivery| delivery.end <= written) {
+            session.refill(delivery.cost);
+            if let Some((channel, tag)) = delivery.auto_ack {
                 session.request(channel, Request::Written(tag)).ok();
             }
         }
         // Moving the rest only once it is the smaller part keeps the copying linear.
         if 2 * self.start >= self.buffer.len() {
             self.buffer.drain(..self.start);
-            (self.offset, self.start) = (written, 0);
+            self.offset = written;
+            self.start = 0;
         }
     }
 
@@ -79,6 +80,6 @@ impl Output {
 
     pub fn shrink(&mut self) {
         self.buffer.shrink_to_fit();
-        self.receipts.shrink_to_fit();
+        self.deliveries.shrink_to_fit();
     }
 }

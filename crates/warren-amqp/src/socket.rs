@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::time::{Instant, sleep_until, timeout};
-use warren_broker::{Broker, Events};
+use warren_broker::{Broker, Events, Session};
 use warren_core::command::Ends;
 
 use crate::codec::{Frame, FrameKind, Method};
@@ -39,10 +39,10 @@ pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
     drop(handshaking);
     let (reader, writer) = tokio::io::split(socket);
     let mut wire = Wire { reader, writer, input };
-    match opened.unwrap_or_else(|_| Err(Failure::Dropped("it took too long".into()))) {
-        Ok((terms, session, events)) => {
-            let reason = wire.run(Connection::new(terms, session), events, Heartbeats::new(terms.heartbeat_s)).await;
-
+    match opened.unwrap_or(Err(Failure::TimedOut)) {
+        Ok((negotiated, session, events)) => {
+            let heartbeats = Heartbeats::new(negotiated.heartbeat_s);
+            let reason = wire.run(Connection::new(negotiated, session), events, heartbeats).await;
             tracing::info!(reason, "connection ended");
         }
         Err(Failure::Refused(fault)) => {
@@ -52,20 +52,21 @@ pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
             timeout(limits::CLOSING_TIME, wire.say_goodbye(output, true)).await.ok();
         }
         // Load balancers' health checks end like this, all day long.
-        Err(Failure::Dropped(reason)) if reason.starts_with("the client closed") => {
-            tracing::debug!(reason, "handshake ended")
+        Err(failure @ (Failure::SocketClosed | Failure::ConnectionClosed)) => {
+            tracing::debug!(reason = failure.to_string(), "handshake ended")
         }
-        Err(Failure::Dropped(reason)) => tracing::info!(reason, "handshake failed"),
+        Err(failure) => tracing::info!(reason = failure.to_string(), "handshake failed"),
     }
 }
 
+/// A client's socket, with what has been read from it and not yet handled.
 struct Wire<S> {
     reader: ReadHalf<S>,
     writer: WriteHalf<S>,
     input: BytesMut,
 }
 
-/// Looked at twice an interval.
+/// The heartbeats in both directions, which are checked twice an interval.
 struct Heartbeats {
     half_interval: Option<Duration>,
     next: Instant,
@@ -82,7 +83,8 @@ impl Heartbeats {
     /// A client may miss two heartbeats. Silence does not count while it is not being read.
     fn check(&mut self, listening: bool, output: &mut Output) -> io::Result<()> {
         self.next = Instant::now() + self.half_interval.unwrap_or_default();
-        if !std::mem::take(&mut self.sent) && output.unwritten().is_empty() {
+        let sent_lately = std::mem::take(&mut self.sent);
+        if !sent_lately && output.unwritten().is_empty() {
             output.heartbeat();
         }
         self.silent_halves += u32::from(listening);
@@ -104,7 +106,7 @@ async fn when<T>(future: Option<impl Future<Output = T>>) -> T {
 
 impl<S: AsyncRead + AsyncWrite> Wire<S> {
     /// Returns why the connection ended.
-    async fn run(&mut self, mut connection: Connection, mut events: Events, heartbeats: Heartbeats) -> String {
+    async fn run(&mut self, mut connection: Connection<Session>, mut events: Events, heartbeats: Heartbeats) -> String {
         let ending = match self.pump(&mut connection, &mut events, heartbeats).await {
             Ok(ending) => ending,
             Err(error) => return error.to_string(),
@@ -125,7 +127,7 @@ impl<S: AsyncRead + AsyncWrite> Wire<S> {
 
     async fn pump(
         &mut self,
-        connection: &mut Connection,
+        connection: &mut Connection<Session>,
         events: &mut Events,
         mut heartbeats: Heartbeats,
     ) -> io::Result<Ending> {
@@ -134,13 +136,16 @@ impl<S: AsyncRead + AsyncWrite> Wire<S> {
         let mut alarm_change = std::pin::pin!(next_change(alarms));
         let mut heartbeat = std::pin::pin!(sleep_until(heartbeats.next));
         let mut shrink = std::pin::pin!(sleep_until(Instant::now()));
-        let (mut read_bytes, mut read_in_turn, mut lost, mut unflushed) = (*READ_BYTES.start(), 0, None, false);
+        let mut read_bytes = *READ_BYTES.start();
+        let mut read_in_turn = 0;
+        let mut lost = None;
+        let mut unflushed = false;
         loop {
             if read_in_turn >= BYTES_PER_TURN {
                 read_in_turn = 0;
                 tokio::task::yield_now().await;
             }
-            if connection.session().is_crowded() {
+            if connection.session().is_backpressured() {
                 connection.session().flush();
             }
             if let Err(ending) = connection.handle_input(&mut self.input) {
@@ -150,7 +155,7 @@ impl<S: AsyncRead + AsyncWrite> Wire<S> {
             if let Some(error) = lost.take_if(|_| !connection.is_busy() || connection.is_blocked()) {
                 return Err(error);
             }
-            let held_back = connection.session().is_crowded();
+            let held_back = connection.session().is_backpressured();
             connection.session().flush();
             let mut backpressure = connection.session().backpressure();
             if held_back && backpressure.is_none() {
@@ -162,8 +167,9 @@ impl<S: AsyncRead + AsyncWrite> Wire<S> {
             }
             let output = connection.output();
             let oversized = read_bytes > *READ_BYTES.start() || output.spare_capacity() > 2 * READ_BYTES.start();
+            let writing = unflushed || !output.unwritten().is_empty();
             tokio::select! {
-                written = write_or_flush(&mut self.writer, output.unwritten()), if unflushed || !output.unwritten().is_empty() => match written {
+                written = write_or_flush(&mut self.writer, output.unwritten()), if writing => match written {
                     Ok(bytes) => {
                         unflushed = bytes > 0;
                         heartbeats.sent = true;
@@ -181,7 +187,8 @@ impl<S: AsyncRead + AsyncWrite> Wire<S> {
                     Err(error) => lost = Some(error),
                 },
                 event = events.next() => {
-                    for event in std::iter::once(event).chain(std::iter::from_fn(|| events.ready())).take(EVENTS_PER_TURN) {
+                    let ready = std::iter::from_fn(|| events.ready());
+                    for event in std::iter::once(event).chain(ready).take(EVENTS_PER_TURN) {
                         if let Err(ending) = connection.handle_event(event) {
                             return Ok(ending);
                         }
@@ -197,7 +204,8 @@ impl<S: AsyncRead + AsyncWrite> Wire<S> {
                     heartbeat.as_mut().reset(heartbeats.next);
                 }
                 () = &mut shrink, if oversized => {
-                    (self.input, read_bytes) = (BytesMut::from(&self.input[..]), *READ_BYTES.start());
+                    self.input = BytesMut::from(&self.input[..]);
+                    read_bytes = *READ_BYTES.start();
                     connection.output().shrink();
                     shrink.as_mut().reset(Instant::now() + SHRINK_AFTER);
                 }
@@ -206,7 +214,7 @@ impl<S: AsyncRead + AsyncWrite> Wire<S> {
     }
 
     /// The socket has failed a write. Acks and publishes that had already arrived still count.
-    async fn take_last_frames(&mut self, connection: &mut Connection) -> io::Result<()> {
+    async fn take_last_frames(&mut self, connection: &mut Connection<Session>) -> io::Result<()> {
         while connection.handle_input(&mut self.input).is_ok() && !connection.is_busy() {
             connection.session().flush();
             if timeout(Duration::ZERO, self.reader.read_buf(&mut self.input)).await?? == 0 {

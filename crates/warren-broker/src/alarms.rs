@@ -3,7 +3,7 @@
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::host::Note;
+use crate::host::NodeInfo;
 use crate::{Broker, MemberView, Role};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -27,9 +27,9 @@ impl Alarms {
 impl Broker {
     /// A member's own alarms, if it has answered lately.
     pub fn alarms_of(&self, member: &MemberView) -> Option<Alarms> {
-        let is_recent = |asked_at: &Instant| asked_at.elapsed() < self.replica.timeouts().node;
-        let (_, status) = member.sighting.status.as_ref().filter(|(asked_at, _)| is_recent(asked_at))?;
-        Note::of(status).map(|note| note.alarms)
+        let is_recent = |asked_at: &Instant| asked_at.elapsed() < self.node.timeouts().node;
+        let (_, status) = member.peer_status.status.as_ref().filter(|(asked_at, _)| is_recent(asked_at))?;
+        NodeInfo::of(status).map(|note| note.alarms)
     }
 
     pub fn alarms(&self) -> watch::Receiver<Alarms> {
@@ -47,7 +47,7 @@ impl Broker {
     }
 
     pub(crate) fn gather_alarms(&self) {
-        let members = self.replica.members();
+        let members = self.node.members();
         let voters =
             members.iter().filter(|member| member.role != Role::Learner).filter_map(|member| self.alarms_of(member));
         let all =

@@ -3,9 +3,9 @@
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use warren_core::{Error, ErrorKind, Name, NodeId, Version};
-use warren_raft::{CallError, MemberView};
+use warren_raft::{ChangeError, MemberView};
 
-use crate::host::Note;
+use crate::host::NodeInfo;
 use crate::resources::Usage;
 use crate::{Alarms, Broker, Role, unavailable};
 
@@ -32,32 +32,35 @@ pub struct Build {
 
 impl Build {
     pub fn of(member: &MemberView) -> Option<Self> {
-        let note = Note::of(&member.sighting.status.as_ref()?.1)?;
-        Some(Self { release: note.build, newest_version: note.newest_version })
+        let info = NodeInfo::of(&member.peer_status.status.as_ref()?.1)?;
+        Some(Self { release: info.build, newest_version: info.newest_version })
     }
 }
 
-fn outcome(result: Result<Result<(), String>, CallError>) -> Result<(), Error> {
-    result.map_err(|error| unavailable(&error.to_string()))?.map_err(|refusal| ErrorKind::Conflict.because(refusal))
+fn change_error(error: ChangeError) -> Error {
+    match error {
+        ChangeError::Refused(reason) => ErrorKind::Conflict.because(reason),
+        ChangeError::Unconfirmed(error) => unavailable(&error.to_string()),
+    }
 }
 
 impl Broker {
     pub fn members(&self) -> Vec<MemberView> {
-        self.replica.members()
+        self.node.members()
     }
 
     pub fn node_reports(&self) -> Vec<NodeReport> {
         let members = self.members();
-        let applied = |member: &MemberView| member.sighting.status.as_ref().map(|(_, status)| status.applied);
+        let applied = |member: &MemberView| member.peer_status.status.as_ref().map(|(_, status)| status.applied);
         let furthest = members.iter().filter_map(applied).max().unwrap_or(0);
         let report = |member: MemberView| NodeReport {
             lag: applied(&member).map(|applied| furthest - applied),
             build: Build::of(&member),
-            running: member.sighting.current().and_then(Note::of).map(|note| (note.usage, note.alarms)),
+            running: member.peer_status.current().and_then(NodeInfo::of).map(|info| (info.usage, info.alarms)),
             node: member.node,
             // A leader stays in office when it has lost its majority.
             role: match member.role {
-                Role::Leader if !member.sighting.current().is_some_and(|status| status.leading) => Role::Voter,
+                Role::Leader if !member.peer_status.current().is_some_and(|status| status.leading) => Role::Voter,
                 role => role,
             },
             address: member.address,
@@ -66,30 +69,25 @@ impl Broker {
     }
 
     pub fn term(&self) -> u64 {
-        self.replica.status().term
+        self.node.status().term
     }
 
     pub async fn remove_member(&self, node: NodeId) -> Result<(), Error> {
-        outcome(self.replica.remove(node).await)?;
+        self.node.remove(node).await.map_err(change_error)?;
         // So that this node shows the change, unless it is the one that has left.
-        if node != self.node() {
+        if node != self.node_id() {
             self.catch_up().await?;
         }
         Ok(())
     }
 
     pub async fn transfer_leadership(&self, to: Option<NodeId>) -> Result<(), Error> {
-        outcome(self.replica.transfer_leadership(to).await)
+        self.node.transfer_leadership(to).await.map_err(change_error)
     }
 
-    /// The parts of a backup file.
-    pub async fn backup(&self) -> Result<BoxStream<'static, Bytes>, Error> {
+    /// Returns the parts of a backup file.
+    pub(crate) async fn backup(&self) -> Result<BoxStream<'static, Bytes>, Error> {
         self.catch_up().await?;
-        self.replica.backup().await.map_err(|error| unavailable(&error.to_string()))
+        self.node.group().backup().await.map_err(|error| unavailable(&error.to_string()))
     }
-}
-
-/// What RabbitMQ's tools know a node by.
-pub fn node_name(node: NodeId) -> String {
-    format!("warren@node-{node}")
 }

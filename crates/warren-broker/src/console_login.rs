@@ -15,26 +15,26 @@ fn digest(token: &str) -> Bytes {
 }
 
 impl Broker {
-    /// Returns the token, which is a secret and then the user's name.
+    /// Begins a login to the console, and returns its token, which is a secret and then the user's name.
     pub async fn begin_console_login(&self, login: &Login) -> Result<String, Error> {
         let token =
             BASE64_URL_SAFE_NO_PAD.encode([&rand::random::<[u8; SECRET_BYTES]>(), login.user.as_bytes()].concat());
-        self.administer(Administration::BeginSession { user: login.user.clone(), digest: digest(&token) }).await?;
+        self.administer(Administration::BeginConsoleLogin { user: login.user.clone(), digest: digest(&token) }).await?;
         Ok(token)
     }
 
-    /// Goes by this replica as it is, so the caller should catch up first.
+    /// Finds the login that a token stands for. It goes by this replica as it is, so the caller should catch up first.
     pub fn resume_console_login(&self, token: &str) -> Result<Login, Error> {
-        let (decoded, now_ms) = (BASE64_URL_SAFE_NO_PAD.decode(token).unwrap_or_default(), self.now_ms());
+        let decoded = BASE64_URL_SAFE_NO_PAD.decode(token).unwrap_or_default();
         let user = String::from_utf8_lossy(decoded.get(SECRET_BYTES..).unwrap_or_default());
-        match self.read(|machine| machine.has_session(&user, &digest(token), now_ms)) {
-            true => Ok(Login { user: user.into() }),
+        match self.access().has_console_login(&user, &digest(token), self.now_ms()) {
+            true => Ok(Login { user: user.into_owned().into() }),
             false => Err(ErrorKind::Unauthenticated.because("the session has ended")),
         }
     }
 
     pub async fn end_console_login(&self, token: &str) -> Result<(), Error> {
         let Ok(Login { user }) = self.resume_console_login(token) else { return Ok(()) };
-        self.administer(Administration::EndSession { user, digest: digest(token) }).await.map(drop)
+        self.administer(Administration::EndConsoleLogin { user, digest: digest(token) }).await.map(drop)
     }
 }

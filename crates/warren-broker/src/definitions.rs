@@ -2,24 +2,28 @@
 
 use warren_core::ErrorKind;
 use warren_core::command::Administration;
-use warren_core::definitions::OnConflict;
 use warren_core::effect::Change;
+use warren_core::spec::OnConflict;
 use warren_raft::Stop;
 
-use crate::{Broker, PATIENCE};
+use crate::{Broker, CLIENT_WAIT};
 
 impl Broker {
     /// Returns only if they cannot be imported.
     pub(crate) async fn import_definitions(&self) -> Stop {
         let Some((origin, definitions)) = &self.config.definitions else { return std::future::pending().await };
+        let definitions = match definitions.clone().prepare(self).await {
+            Ok(definitions) => definitions,
+            Err(error) => return Stop::Failed(format!("{origin}: {error}")),
+        };
         // A queue that was changed in place must not keep a node from starting.
         let import = || Administration::Import(definitions.clone(), OnConflict::Keep);
         let needed_version = import().needs();
-        let mut tenures = self.host.tenure.subscribe();
+        let mut handles = self.host.published.epoch.subscribe();
         loop {
-            let tenure = tenures.borrow_and_update().clone();
-            let Some(tenure) = tenure else {
-                tenures.changed().await.ok();
+            let handle = handles.borrow_and_update().clone();
+            let Some(handle) = handle else {
+                handles.changed().await.ok();
                 continue;
             };
             // The other nodes are upgraded only once this one is ready, so it cannot wait for them.
@@ -27,19 +31,21 @@ impl Broker {
                 if !self.prepared.send_replace(true) {
                     tracing::warn!("serving without {origin} for now: {refusal}");
                 }
-                tokio::time::sleep(PATIENCE).await;
+                tokio::time::sleep(CLIENT_WAIT).await;
                 continue;
             }
-            match tenure.administer(import(), self.version()).await {
+            match handle.administer(import(), self.version()).await {
                 Ok(Change::Imported { kept }) => {
-                    kept.iter().for_each(|conflict| tracing::warn!(conflict, "kept what differs from {origin}"));
+                    for conflict in kept {
+                        tracing::warn!(conflict = conflict.to_string(), "kept what differs from {origin}");
+                    }
                     self.prepared.send_replace(true);
                     return std::future::pending().await;
                 }
-                Err(error) if error.kind != ErrorKind::Unavailable => {
+                Err(error) if error.kind() != ErrorKind::Unavailable => {
                     return Stop::Failed(format!("{origin}: {error}"));
                 }
-                _ => drop(tenures.changed().await),
+                _ => drop(handles.changed().await),
             }
         }
     }

@@ -1,44 +1,36 @@
-//! Hosts the machine for the replica: applies entries, and passes their effects to this node's clients.
+//! The machine as Raft's application, and what this node tells its peers of itself.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::watch;
-use warren_core::effect::Audience;
-use warren_core::storage::{Changes, MemoryStorage, Storage};
-use warren_core::{Epoch, Machine, Name, NodeId, SkippedBatch, Unusable};
+use warren_core::{Epoch, Name, NodeId};
 use warren_format::{Convert, Version, convert, peer};
-use warren_raft::{Application, Status};
+use warren_kv::{Changes, Storage};
+use warren_raft::{Application, ApplicationError, AppliedRun, Stamped, Status};
 
-use crate::metrics::METRICS;
+use crate::machine_task::{MachineOwner, MachineTask, Published};
 use crate::resources::Usage;
-use crate::tenure::Tenure;
-use crate::{Alarms, VERSION};
+use crate::{Alarms, Config, VERSION};
 
+/// This process, as the place where the machine runs.
 pub(crate) struct Host {
     pub node: NodeId,
     /// Tells this process from earlier ones of the same node.
     pub nonce: u64,
-    pub machine: Mutex<Machine>,
-    unstored_bytes: usize,
     /// The newest version that this node knows.
     pub newest: Version,
-    /// Changed only while `machine` is locked.
-    pub tenure: watch::Sender<Option<Arc<Tenure>>>,
-    pub deadline_ms: watch::Sender<Option<u64>>,
+    pub task: MachineTask,
+    pub published: Arc<Published>,
     pub local_alarms: Mutex<Alarms>,
     pub usage: Mutex<Usage>,
-    // Copies that can be read without waiting for an entry to be applied.
-    pub access_version: AtomicU64,
-    pub version: watch::Sender<Version>,
-    now_ms: AtomicU64,
 }
 
 /// What nodes tell each other, beside their replica's status.
 #[derive(Clone, Debug)]
-pub(crate) struct Note {
+pub(crate) struct NodeInfo {
     pub nonce: u64,
     pub epoch: Option<Epoch>,
     pub alarms: Alarms,
@@ -49,117 +41,71 @@ pub(crate) struct Note {
 }
 
 convert! {
-    struct Note as peer::Note { nonce, epoch, alarms, newest_version, build, usage }
+    struct NodeInfo as peer::NodeInfo { nonce, epoch, alarms, newest_version, build, usage }
     struct Alarms as peer::Alarms { memory, disk }
     struct Usage as peer::Usage {
         memory_bytes, memory_limit_bytes, free_disk_bytes, free_disk_limit_bytes, files, files_limit, uptime_ms,
     }
 }
 
-impl Note {
+impl NodeInfo {
     pub fn of(status: &Status) -> Option<Self> {
         Self::from_bytes(&status.note).ok()
     }
 }
 
 impl Host {
-    pub fn new(node: NodeId, unstored_bytes: usize, newest: Version) -> Self {
-        let machine = Machine::load(Arc::new(MemoryStorage::default())).expect("an empty state has no version");
+    pub fn new(node: NodeId, newest: Version, config: &Config) -> Self {
+        let published = Arc::<Published>::default();
         Self {
             node,
             nonce: warren_raft::random(),
-            machine: Mutex::new(machine),
-            unstored_bytes,
             newest,
-            tenure: Default::default(),
-            deadline_ms: Default::default(),
+            task: MachineTask::spawn(&config.machine_runtime, node, newest, config.unstored_bytes, published.clone()),
+            published,
             local_alarms: Mutex::default(),
             usage: Mutex::default(),
-            access_version: AtomicU64::new(0),
-            version: Default::default(),
-            now_ms: AtomicU64::new(0),
         }
     }
 
-    /// Closes the node's clients.
-    pub fn end_tenure(&self, cause: &str) {
-        if let Some(tenure) = self.tenure.send_replace(None) {
-            tenure.end(cause);
-        }
-    }
-
-    fn publish_readings(&self, machine: &Machine) {
-        self.now_ms.store(machine.now_ms(), Ordering::Relaxed);
-        self.access_version.store(machine.access_version(), Ordering::Release);
-        self.version.send_if_modified(|known| std::mem::replace(known, machine.version()) != machine.version());
-        let deadline_ms = machine.next_deadline_ms();
-        self.deadline_ms.send_if_modified(|known| std::mem::replace(known, deadline_ms) != deadline_ms);
+    /// Grows with each change to users, permissions or virtual hosts.
+    pub fn access_generation(&self) -> u64 {
+        self.published.access_generation.load(Ordering::Acquire)
     }
 }
 
 impl Application for Host {
-    fn load(&self, storage: Arc<dyn Storage>) -> Result<(), String> {
-        let loaded = Machine::load(storage).map_err(|error| error.to_string())?;
-        let mut machine = self.machine.lock();
-        *machine = loaded;
-        self.end_tenure("this node fell behind, and has missed events");
-        self.publish_readings(&machine);
-        Ok(())
+    fn load(&self, storage: Arc<dyn Storage>) -> BoxFuture<'_, Result<(), ApplicationError>> {
+        Box::pin(self.task.run(|owner| Ok(owner.load(storage)?)))
     }
 
-    fn apply(&self, at_ms: u64, entry: &[u8]) -> Result<u64, String> {
-        let mut machine = self.machine.lock();
-        let tenure = self.tenure.borrow().clone();
-        let audience = tenure.as_ref().map_or(Audience::Nobody, |tenure| Audience::Epoch(tenure.epoch));
-        let effects = machine.apply(at_ms, entry, audience).map_err(|error| error.to_string())?;
-        if machine.version() > self.newest {
-            return Err(Unusable::Version(machine.version()).to_string());
-        }
-        if let Some(SkippedBatch { epoch, expected, found }) = machine.skipped_batch() {
-            METRICS.skipped_batches.inc();
-            tracing::warn!(%epoch, expected, found, "a batch skips a number: unless the leader has just changed, the log has a hole");
-        }
-        if machine.has_just_switched() {
-            tracing::info!(version = %machine.version(), "the cluster has switched: older builds can no longer be members");
-        }
-        self.publish_readings(&machine);
-        if let Some(tenure) = tenure {
-            match machine.lease(self.node).filter(|lease| lease.live && lease.epoch == tenure.epoch) {
-                Some(lease) => {
-                    tenure.proposer.mark_applied(lease.sequence, lease.commands_done);
-                    METRICS.count_entry(machine.tally(), &effects);
-                    tenure.post(effects, lease.sequence);
-                }
-                None => self.end_tenure("the cluster has ended this node's lease"),
-            }
-        }
-        Ok(machine.digest())
+    fn apply(&self, entries: Vec<Stamped>) -> BoxFuture<'_, Result<AppliedRun, ApplicationError>> {
+        Box::pin(self.task.run(move |owner| Ok(owner.apply(&entries)?)))
     }
 
-    fn version(&self) -> Version {
-        *self.version.borrow()
+    fn take_changes(&self) -> BoxFuture<'_, Changes> {
+        Box::pin(self.task.run(MachineOwner::take_changes))
     }
 
     fn wants_storing(&self) -> bool {
-        let machine = self.machine.lock();
-        machine.unstored_bytes() > self.unstored_bytes || machine.has_just_switched()
+        self.published.wants_storing.load(Ordering::Relaxed)
     }
 
-    fn take_changes(&self) -> Changes {
-        self.machine.lock().take_changes()
+    fn version(&self) -> Version {
+        *self.published.version.borrow()
     }
 
     fn live_bytes(&self) -> u64 {
-        self.machine.lock().stored_bytes()
+        self.published.stored_bytes.load(Ordering::Relaxed)
     }
 
     fn now_ms(&self) -> u64 {
-        self.now_ms.load(Ordering::Relaxed)
+        self.published.now_ms.load(Ordering::Relaxed)
     }
 
     fn note(&self) -> Bytes {
-        let epoch = self.tenure.borrow().as_ref().map(|tenure| tenure.epoch);
-        let note = Note {
+        let epoch = self.published.epoch.borrow().as_ref().map(|handle| handle.epoch);
+        let note = NodeInfo {
             nonce: self.nonce,
             epoch,
             alarms: *self.local_alarms.lock(),

@@ -1,25 +1,34 @@
-//! A node's protocol-neutral API: logins, sessions and their permissions, effects to consumers, and alarms.
+//! A node's protocol-neutral API: logins, and typed operations that it has authorised.
 //!
-//! It joins the machine to the replica, and holds the node's lease. It must not know any wire format.
+//! A front translates its protocol to an [`admin::Admin`], a [`Publisher`], a [`Subscription`] or, if its clients have
+//! channels of their own, a [`Session`]. The broker joins the machine to Raft, and owns the node's epoch, alarms,
+//! credit and metrics. It must not know any wire format.
 
+pub mod admin;
 mod alarms;
+mod call_session;
 mod cgroup;
 mod cluster;
 mod console_login;
 mod definitions;
 mod duties;
+mod epoch_handle;
+mod getter;
 mod host;
-mod lease;
-mod line;
+mod leases;
 mod login;
+mod machine_task;
 pub mod metrics;
+pub mod names;
+mod own_epoch;
 mod password;
-mod permit;
+mod permissions;
 mod publish;
-mod queue_tools;
+mod publisher;
+pub mod rabbitmq;
 pub mod resources;
 mod session;
-mod tenure;
+mod subscription;
 mod throttle;
 mod upgrade;
 mod yielding;
@@ -29,36 +38,38 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::timeout;
-use warren_core::access::User;
 use warren_core::command::Administration;
-use warren_core::definitions::Definitions;
 use warren_core::effect::Change;
-use warren_core::{Error, ErrorKind, Machine, Name, NodeId};
-use warren_raft::{Replica, Stop};
+use warren_core::spec::User;
+use warren_core::{Access, Error, ErrorKind, Machine, Name, NodeId};
+use warren_raft::{Node, Stop};
 use warren_store::Disk;
 
 pub use alarms::Alarms;
-pub use cluster::{Build, NodeReport, node_name};
-pub use line::{Line, channel_event};
+pub use call_session::*;
+pub use cluster::{Build, NodeReport};
+pub use getter::*;
+pub use leases::*;
 pub use login::{Credentials, Login};
 pub use password::Hashing;
-pub use publish::{Incoming, redelivery_properties};
-pub use queue_tools::{BROWSED_MESSAGES, BrowsedPage, RedriveProgress};
-pub use session::{Events, Session};
-pub use warren_raft::{Haste, MemberView, Role};
+pub use publish::*;
+pub use publisher::*;
+pub use session::*;
+pub use subscription::*;
+pub use warren_raft::{Flush, MemberView, Role};
 
+use epoch_handle::EpochHandle;
 use host::Host;
-use tenure::Tenure;
 
-/// The RabbitMQ release whose behaviour Warren follows. Some clients refuse a server that reports a low version.
-pub const RABBITMQ_VERSION: &str = "4.2.5";
+/// Warren's own release number.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// How long a client waits for a node that is starting, or for a new leader, before it is sent elsewhere.
-const PATIENCE: Duration = Duration::from_secs(3);
+const CLIENT_WAIT: Duration = Duration::from_secs(3);
 
+/// A node's settings for the broker.
 pub struct Config {
-    /// Used only if this node gets to found the cluster's state.
+    /// Used only if this node gets to bootstrap the cluster's state.
     pub administrator: User,
     pub cluster_name: Name,
     /// For passwords that are set through this node.
@@ -67,16 +78,19 @@ pub struct Config {
     /// Changes wait in memory up to this size. A message that is acked before then is never written to the state.
     pub unstored_bytes: usize,
     /// Imported before the node takes clients, with where they are from.
-    pub definitions: Option<(String, Definitions)>,
+    pub definitions: Option<(String, admin::Import)>,
     /// How long every member runs a newer build before the cluster switches to its version unasked.
     pub finish_upgrade_after: Duration,
+    /// Where the machine's task runs. With a thread of its own there, no heartbeat waits for an entry or a query.
+    pub machine_runtime: tokio::runtime::Handle,
 }
 
+/// One node of the broker. It serves clients only while it has an epoch, which takes a majority.
 pub struct Broker {
     config: Config,
     host: Arc<Host>,
-    replica: Arc<Replica>,
-    /// Those of this node and of every live voter.
+    node: Arc<Node>,
+    /// The alarms of this node and of every live voter.
     alarms: watch::Sender<Alarms>,
     /// The definitions are imported.
     prepared: watch::Sender<bool>,
@@ -90,19 +104,19 @@ fn unavailable(cause: &str) -> Error {
 }
 
 impl Broker {
-    /// The caller must then serve [`Self::replica`]'s peers, and [`Self::run`] it.
+    /// The caller must then serve [`Self::node`]'s peers, and [`Self::run`] it.
     pub async fn start(
         config: Config,
         replication: warren_raft::Config,
         disk: Arc<dyn Disk>,
     ) -> Result<Arc<Self>, Stop> {
-        let host = Arc::new(Host::new(disk.identity().node, config.unstored_bytes, replication.peers.newest));
-        let replica = Replica::start(replication, disk, host.clone()).await?;
+        let host = Arc::new(Host::new(disk.identity().node, replication.peers.newest, &config));
+        let node = Node::start(replication, disk, host.clone()).await?;
         Ok(Arc::new(Self {
             prepared: watch::Sender::new(config.definitions.is_none()),
             config,
             host,
-            replica,
+            node,
             alarms: Default::default(),
             stopping: Default::default(),
             passwords: Default::default(),
@@ -114,91 +128,104 @@ impl Broker {
     pub async fn run(&self) -> Stop {
         tokio::select! {
             biased;
-            never = self.hold_lease() => match never {},
+            never = self.hold_epoch() => match never {},
             never = self.tick_when_due() => match never {},
-            never = self.oversee() => match never {},
+            never = self.expire_dead_nodes() => match never {},
             never = self.switch_in_time() => match never {},
+            () = self.host.task.failure() => Stop::Failed("the machine has panicked".into()),
             stop = self.import_definitions() => stop,
-            stop = self.replica.run() => stop,
+            stop = self.node.run() => stop,
         }
     }
 
-    pub fn node(&self) -> NodeId {
+    pub fn node_id(&self) -> NodeId {
         self.host.node
     }
 
-    pub fn replica(&self) -> &Arc<Replica> {
-        &self.replica
+    pub fn node(&self) -> &Arc<Node> {
+        &self.node
     }
 
     pub fn max_message_bytes(&self) -> u64 {
         self.config.max_message_bytes
     }
 
-    pub fn hashing(&self) -> Hashing {
-        self.config.hashing
-    }
-
     /// The cluster's time. The machine's own stands still between entries.
     pub fn now_ms(&self) -> u64 {
-        self.replica.now_ms()
+        self.node.group().now_ms()
     }
 
-    /// Whether the node votes, has caught up, holds a lease and accepts clients.
+    /// Whether the node votes, has caught up, has an epoch and accepts clients.
     pub fn is_ready(&self) -> bool {
-        self.tenure().is_ok()
+        self.epoch_handle().is_ok()
     }
 
-    fn tenure(&self) -> Result<Arc<Tenure>, Error> {
+    fn epoch_handle(&self) -> Result<Arc<EpochHandle>, Error> {
         if *self.stopping.borrow() {
             return Err(unavailable("this node is shutting down"));
         }
         if !*self.prepared.borrow() {
             return Err(unavailable("this node has yet to import its definitions"));
         }
-        self.host.tenure.borrow().clone().ok_or_else(|| unavailable("this node is not in touch with a majority"))
+        self.host
+            .published
+            .epoch
+            .borrow()
+            .clone()
+            .ok_or_else(|| unavailable("this node is not in touch with a majority"))
     }
 
-    /// Reads the local replica as it is. That works without a majority, and may be behind.
-    pub fn read<T>(&self, read: impl FnOnce(&Machine) -> T) -> T {
-        read(&self.host.machine.lock())
+    /// Asks the local replica as it is. That works without a majority, and may be behind. Nothing is authorised here,
+    /// so it is for the broker itself and the simulator, and not for fronts.
+    pub async fn query<T: Send + 'static>(&self, read: impl FnOnce(&Machine) -> T + Send + 'static) -> T {
+        self.host.task.query(read).await
     }
 
-    /// Waits until [`Self::read`] shows everything that was done before this call, on any node.
+    /// The users and their permissions, as of the last entry that this node has applied.
+    pub(crate) fn access(&self) -> Access {
+        self.host.published.access.lock().clone()
+    }
+
+    /// `None` until this node has joined a cluster.
+    pub fn cluster_name(&self) -> Option<Name> {
+        self.host.published.access.lock().cluster_name().cloned()
+    }
+
+    /// Waits until [`Self::query`] shows everything that was done before this call, on any node.
     pub async fn catch_up(&self) -> Result<(), Error> {
         let caught_up = async {
             if !*self.stopping.borrow() {
                 self.prepared.subscribe().wait_for(|prepared| *prepared).await.ok();
-                self.host.tenure.subscribe().wait_for(Option::is_some).await.ok();
-                self.replica.read_barrier().await;
+                self.host.published.epoch.subscribe().wait_for(Option::is_some).await.ok();
+                self.node.read_barrier().await;
             }
         };
-        let in_time = timeout(PATIENCE, caught_up).await;
-        self.tenure()?;
+        let in_time = timeout(CLIENT_WAIT, caught_up).await;
+        self.epoch_handle()?;
         in_time.map_err(|_| unavailable("the cluster has no leader"))
     }
 
     /// Changes virtual hosts, users, permissions or policies. The caller checks who may.
-    pub async fn administer(&self, administration: Administration) -> Result<Change, Error> {
-        let tenure = self.tenure()?;
+    pub(crate) async fn administer(&self, administration: Administration) -> Result<Change, Error> {
+        let handle = self.epoch_handle()?;
         if self.version() < self.host.newest {
             self.switch_to(administration.needs()).await?;
         }
-        tenure.administer(administration, self.version()).await
+        handle.administer(administration, self.version()).await
     }
 
     /// Leaves the cluster as gently as it can within four seconds. [`Self::run`] must go on meanwhile.
     pub async fn shut_down(&self) {
         const STEP: Duration = Duration::from_millis(750);
         self.stopping.send_replace(true);
-        if self.replica.leader() == Some(self.node()) {
-            timeout(STEP, self.replica.transfer_leadership(None)).await.ok();
+        if self.node.group().leader() == Some(self.node_id()) {
+            timeout(STEP, self.node.transfer_leadership(None)).await.ok();
         }
-        let tenure = self.host.tenure.borrow().clone();
-        if let Some(tenure) = tenure {
-            timeout(2 * STEP, tenure.see_clients_off()).await.ok();
-            timeout(STEP, self.end_epoch(tenure.epoch)).await.ok();
+        let handle = self.host.published.epoch.borrow().clone();
+        if let Some(handle) = handle {
+            timeout(2 * STEP, handle.drain_clients()).await.ok();
+            timeout(STEP, self.end_epoch(handle.epoch)).await.ok();
         }
-        timeout(STEP, self.replica.shut_down()).await.ok();
+        timeout(STEP, self.node.group().shut_down()).await.ok();
     }
 }

@@ -4,8 +4,9 @@ use std::net::IpAddr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use warren_core::access::PasswordHash;
-use warren_core::{Error, ErrorKind, Name};
+use warren_core::error::Cause;
+use warren_core::spec::{PasswordHash, UserTag};
+use warren_core::{Error, ErrorKind, UserName};
 
 use crate::Broker;
 
@@ -33,11 +34,11 @@ impl Credentials {
 /// Proof that a client has given a user's password.
 #[derive(Clone, Debug)]
 pub struct Login {
-    pub(crate) user: Name,
+    pub(crate) user: UserName,
 }
 
 impl Login {
-    pub fn user(&self) -> &Name {
+    pub fn user(&self) -> &UserName {
         &self.user
     }
 }
@@ -58,7 +59,7 @@ impl Broker {
         if self.is_ready() {
             self.catch_up().await.ok();
         }
-        match self.read(|machine| machine.cluster_name().is_some()) {
+        match self.cluster_name().is_some() {
             true => Ok(()),
             false => Err(crate::unavailable("this node has not joined a cluster yet")),
         }
@@ -70,43 +71,44 @@ impl Broker {
                 ErrorKind::Unauthenticated.because("too many logins of this user from this address have failed")
             );
         };
-        let hash = self.read(|machine| machine.user(user)?.password.clone());
+        let access = self.access();
+        let hash = access.user(user).and_then(|user| user.password.clone());
         let cause = match hash {
             // Everyone knows this user's password.
             _ if user == "guest" && !from.to_canonical().is_loopback() => "guest may log in only from loopback",
             Some(hash) if self.passwords.matches(&hash, password).await => {
                 attempt.succeed();
-                return Ok(Login { user: user.into() });
+                return Ok(Login { user: user.as_str().into() });
             }
             Some(_) => "wrong password",
             None => "no such user",
         };
         // A name that is no user's may be a password in the wrong field.
-        tracing::warn!(user = self.read(|machine| machine.user(user).map(|_| user)), %from, "login refused: {cause}");
+        tracing::warn!(user = access.user(user).map(|_| user), %from, "login refused: {cause}");
         attempt.fail().await;
         Err(ErrorKind::Unauthenticated.because("the user name or the password is wrong"))
     }
 
-    pub async fn hash_password(&self, password: String) -> PasswordHash {
+    pub(crate) async fn hash_password(&self, password: String) -> PasswordHash {
         self.passwords.hash(self.config.hashing, password).await
     }
 
     /// Passes if the user has permissions in the virtual host, or one of the tags. Only a user who could see any
     /// virtual host learns that one does not exist.
-    pub fn check_access(&self, login: &Login, vhost: &str, or_tags: &[&str]) -> Result<(), Error> {
-        let tagged = |tags: &[&str]| tags.iter().any(|tag| self.has_tag(login, tag));
-        let (exists, permitted) =
-            self.read(|machine| (machine.vhost(vhost).is_some(), machine.permissions(vhost, &login.user).is_some()));
-        if !exists && tagged(&["administrator", "monitoring"]) {
-            return Err(ErrorKind::NotFound.because(format!("no vhost '{vhost}'")));
+    pub(crate) fn check_access(&self, login: &Login, vhost: &str, or_tags: &[UserTag]) -> Result<(), Error> {
+        let access = self.access();
+        let has_any =
+            |tags: &[UserTag]| access.user(&login.user).is_some_and(|user| tags.iter().any(|tag| user.has_tag(*tag)));
+        if !access.has_vhost(vhost) && has_any(&[UserTag::Administrator, UserTag::Monitoring]) {
+            return Err(Cause::UnknownVhost(vhost.into()).into());
         }
-        if permitted || tagged(or_tags) {
+        if access.permissions(vhost, &login.user).is_some() || has_any(or_tags) {
             return Ok(());
         }
         Err(ErrorKind::AccessRefused.because(format!("access to vhost '{vhost}' refused for user '{}'", login.user)))
     }
 
-    pub fn has_tag(&self, login: &Login, tag: &str) -> bool {
-        self.read(|machine| machine.user(&login.user).is_some_and(|user| user.has_tag(tag)))
+    pub(crate) fn has_tag(&self, login: &Login, tag: UserTag) -> bool {
+        self.access().user(&login.user).is_some_and(|user| user.has_tag(tag))
     }
 }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256, Sha512};
 use subtle::ConstantTimeEq;
 use tokio::sync::Semaphore;
-use warren_core::access::PasswordHash;
+use warren_core::spec::PasswordHash;
 
 const SALT_BYTES: usize = 4;
 const REMEMBERED: usize = 4096;
@@ -63,7 +63,10 @@ pub(crate) struct Checker {
 
 impl Checker {
     pub async fn hash(&self, hashing: Hashing, password: String) -> PasswordHash {
-        off_the_async_threads(move || hashing.hash(&password)).await
+        match hashing {
+            Hashing::Sha256 => hashing.hash(&password),
+            Hashing::Argon2 => off_the_async_threads(move || hashing.hash(&password)).await,
+        }
     }
 
     pub async fn matches(&self, hash: &PasswordHash, password: &Bytes) -> bool {

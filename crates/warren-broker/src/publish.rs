@@ -2,9 +2,10 @@
 
 use bytes::Bytes;
 use warren_core::command::Publish;
-use warren_core::effect::Delivery;
+use warren_core::error::{Cause, Problem};
 use warren_core::message::{Content, Properties, Value};
-use warren_core::{Error, ErrorKind, Name, REPLY_TO, ReplyAddress, limits, queue};
+use warren_core::spec::{REPLY_TO, ReplyAddress};
+use warren_core::{Error, ErrorKind, ExchangeName, limits};
 
 use crate::Session;
 
@@ -12,7 +13,7 @@ const DELAY_HEADER: &str = "x-deliver-after";
 
 /// A message on its way in.
 pub struct Incoming {
-    pub exchange: Name,
+    pub exchange: ExchangeName,
     pub routing_key: Bytes,
     pub properties: Properties,
     /// The properties as they came. They are stored as these bytes, unless one of them has to change.
@@ -27,15 +28,18 @@ fn invalid(text: String) -> Error {
 
 fn ttl_ms(expiration: &[u8]) -> Result<u64, Error> {
     let text = String::from_utf8_lossy(expiration);
-    let complaint = match text.parse::<i128>() {
-        Ok(ms) if ms < 0 => format!("{{value_negative,{ms}}}"),
-        Ok(ms) if ms > limits::DURATION_MS.into() => format!("{{value_too_large,{ms}}}"),
-        Ok(ms) => return Ok(ms as u64),
-        Err(_) => "no_integer".to_owned(),
+    let problem = match text.parse::<i128>() {
+        Ok(value) if value < 0 => Problem::TooSmall { value, min: 0 },
+        Ok(value) if value > i128::from(limits::DURATION_MS) => {
+            Problem::TooLarge { value, max: limits::DURATION_MS as i64 }
+        }
+        Ok(value) => return Ok(value as u64),
+        Err(_) => Problem::NotDigits,
     };
-    Err(invalid(format!("invalid expiration '{text}': {complaint}")))
+    Err(Cause::InvalidExpiration { text: text.into_owned(), problem }.into())
 }
 
+/// The routing keys in the `CC` and `BCC` headers.
 fn other_keys(properties: &Properties) -> Result<Vec<Bytes>, Error> {
     let mut keys = Vec::new();
     for header in ["CC", "BCC"] {
@@ -46,12 +50,7 @@ fn other_keys(properties: &Properties) -> Result<Vec<Bytes>, Error> {
                     items.iter().filter(|item| matches!(item, Value::String(_))).filter_map(Value::as_bytes).cloned(),
                 );
             }
-            Some(other) => {
-                return Err(invalid(format!(
-                    "invalid message: {{unacceptable_type_in_header,\"{header}\",{}}}",
-                    other.type_name()
-                )));
-            }
+            Some(other) => return Err(Cause::RoutingKeysNotList { header, value: other.clone() }.into()),
         }
     }
     if keys.len() > limits::OTHER_ROUTING_KEYS {
@@ -61,6 +60,7 @@ fn other_keys(properties: &Properties) -> Result<Vec<Bytes>, Error> {
 }
 
 impl Session {
+    /// Checks the size of a body, which a front may know before it has the body.
     pub fn check_size(&self, bytes: u64) -> Result<(), Error> {
         let max = self.broker().max_message_bytes();
         if bytes > max {
@@ -69,27 +69,23 @@ impl Session {
         Ok(())
     }
 
+    /// Checks a message, and reads from its properties what the machine needs.
+    ///
     /// `replies` is the address of the channel's direct reply consumer, if it has one.
     pub fn prepare(&mut self, message: Incoming, replies: Option<ReplyAddress>) -> Result<Publish, Error> {
         let Incoming { exchange, routing_key, mut properties, encoded_properties, body, mandatory } = message;
         self.check_size(body.len() as u64)?;
         if let Some(claimed) = &properties.user_id {
-            let permit = self.permit();
-            if *claimed != permit.user.as_bytes() && !permit.may_impersonate {
-                let claimed = String::from_utf8_lossy(claimed);
-                return Err(invalid(format!(
-                    "user_id property set to '{claimed}' but authenticated user was '{}'",
-                    permit.user
-                )));
-            }
+            self.check_user_id(claimed)?;
         }
-        let (ttl_ms, other_keys) =
-            (properties.expiration.as_deref().map(ttl_ms).transpose()?, other_keys(&properties)?);
-        let (mut changed, mut delay_ms) = (false, 0);
+        let ttl_ms = properties.expiration.as_deref().map(ttl_ms).transpose()?;
+        let other_keys = other_keys(&properties)?;
+        let mut changed = false;
+        let mut delay_ms = 0;
         if let Some(headers) = &mut properties.headers
             && let Some(delay) = headers.get(DELAY_HEADER)
         {
-            delay_ms = queue::delay_ms(DELAY_HEADER, delay)?;
+            delay_ms = warren_core::delay_ms(DELAY_HEADER, delay)?;
             headers.remove(DELAY_HEADER);
             properties.headers.take_if(|headers| headers.0.is_empty());
             changed = true;
@@ -103,19 +99,20 @@ impl Session {
             *reply_to = address.to_string().into();
             changed = true;
         }
-        let (persistent, priority) =
-            (properties.delivery_mode == Some(Properties::PERSISTENT), properties.priority.unwrap_or(0));
+        let persistent = properties.delivery_mode == Some(Properties::PERSISTENT);
+        let priority = properties.priority.unwrap_or(0);
         let properties = if changed { properties.encode() } else { encoded_properties };
-        let content = Content { exchange, routing_key, properties, body, other_keys, history: None };
+        let content = Content { exchange, routing_key, properties, body, other_keys, ..Content::default() };
         Ok(Publish { content, mandatory, persistent, priority, ttl_ms, delay_ms })
     }
-}
 
-/// The encoded properties that a consumer gets, if they are not simply the stored ones.
-pub fn redelivery_properties(delivery: &Delivery) -> Option<Bytes> {
-    (delivery.show_returns && delivery.returns > 0).then(|| {
-        let mut properties = delivery.content.decoded_properties();
-        properties.headers.get_or_insert_default().set("x-delivery-count", Value::I64(delivery.returns.into()));
-        properties.encode()
-    })
+    fn check_user_id(&mut self, claimed: &[u8]) -> Result<(), Error> {
+        let permissions = self.current_permissions();
+        let user = permissions.user();
+        if claimed == user.as_bytes() || permissions.may_impersonate() {
+            return Ok(());
+        }
+        let claimed = String::from_utf8_lossy(claimed);
+        Err(invalid(format!("user_id property set to '{claimed}' but authenticated user was '{user}'")))
+    }
 }

@@ -7,41 +7,44 @@ use std::sync::Arc;
 
 use futures::future::Either;
 use tokio::time::Instant;
-use warren_core::command::{ClientInfo, Command, Request, Scope, Settle, Verdict};
-use warren_core::effect::Event;
-use warren_core::{Epoch, Error, Name, Serial, Version, limits};
-use warren_raft::Haste;
+use warren_core::command::{ClientInfo, Command, Request, Scope, Settle, Settlement};
+use warren_core::effect::{Event, Outcome};
+use warren_core::{Epoch, Error, Serial, Version, VhostName, limits};
+use warren_raft::Flush;
 
+use crate::epoch_handle::{EpochHandle, Mailbox};
 use crate::metrics::{METRICS, Presence};
-use crate::permit::Permit;
-use crate::tenure::{Mailbox, Tenure};
+use crate::permissions::PermissionCache;
 use crate::yielding::{Published, Yielding};
 use crate::{Broker, Login};
 
 /// Past this much that is submitted and not yet applied, the front must stop reading from the client.
 const IN_FLIGHT_BYTES: usize = 2 << 20;
 
+/// The sending half of a client's connection. It passes on only what the user may do and the cluster's version can
+/// take, and tells its front when too much is under way.
 pub struct Session {
     broker: Arc<Broker>,
-    tenure: Arc<Tenure>,
+    epoch_handle: Arc<EpochHandle>,
     serial: Serial,
-    permit: Permit,
+    permissions: PermissionCache,
     gathered: Vec<Command>,
-    /// Of what is gathered.
-    haste: Haste,
+    /// How urgent the gathered commands are.
+    flush: Flush,
     /// What is gathered waits until the cluster has switched to this version.
     awaited_version: Option<Version>,
     in_flight: VecDeque<Submitted>,
     in_flight_bytes: usize,
     yielding: Yielding,
-    crowded: bool,
+    backpressured: bool,
     /// Deliveries that are written, and not yet given back to the window.
     written_cost: u64,
     presence: Option<Presence>,
 }
 
+/// The commands of one flush, until they are applied.
 struct Submitted {
-    /// Of the batch that holds it.
+    /// The number of the batch that holds them.
     sequence: u64,
     bytes: usize,
     publishes: u64,
@@ -49,27 +52,54 @@ struct Submitted {
     at: Instant,
 }
 
-/// Starts with [`Event::Opened`] unless the session is refused, and ends with [`Event::Closed`].
+/// The receiving half of a client's connection.
+///
+/// It starts with [`Event::Opened`] unless the session is refused, and ends with [`Event::Closed`].
 pub struct Events(Mailbox);
 
+/// One channel's part in the node's metrics. The channel counts as open until this is dropped.
+pub struct ChannelMetrics {
+    _open: Presence,
+    publishing: Option<Presence>,
+}
+
+impl ChannelMetrics {
+    /// Counts a newly opened channel.
+    pub fn open() -> Self {
+        Self { _open: METRICS.enter_channel(), publishing: None }
+    }
+
+    /// Counts the channel as a publisher from now on.
+    #[inline]
+    pub fn mark_publisher(&mut self) {
+        self.publishing.get_or_insert_with(|| METRICS.enter_publisher());
+    }
+
+    /// Counts publishes that asked for a confirm, and have had this outcome.
+    pub fn count_confirms(&self, outcome: Outcome, count: u32) {
+        METRICS.to_confirm.inc_by(count.into());
+        METRICS.count_confirmed(outcome, count);
+    }
+}
+
 impl Broker {
-    /// Requests may follow at once. If the virtual host is refused, they are dropped.
-    pub fn open(self: &Arc<Self>, login: &Login, vhost: Name) -> Result<(Session, Events), Error> {
-        let tenure = self.tenure()?;
-        let mailbox = tenure.open_mailbox();
+    /// Opens a session. Requests may follow at once. If the virtual host is refused, they are dropped.
+    pub fn open(self: &Arc<Self>, login: &Login, vhost: VhostName) -> Result<(Session, Events), Error> {
+        let epoch_handle = self.epoch_handle()?;
+        let mailbox = epoch_handle.open_mailbox();
         let open = Command::Open { vhost: vhost.clone(), user: login.user().clone() };
         let mut session = Session {
             broker: self.clone(),
             serial: mailbox.serial(),
-            tenure,
+            epoch_handle,
             gathered: Vec::new(),
-            haste: Haste::Urgent,
+            flush: Flush::Now,
             awaited_version: None,
-            permit: Permit::new(login.user().clone(), vhost),
+            permissions: self.permission_cache(login, vhost),
             in_flight: VecDeque::new(),
             in_flight_bytes: 0,
-            yielding: Yielding::new(mailbox.outran.clone()),
-            crowded: false,
+            yielding: Yielding::new(mailbox.lagging.clone()),
+            backpressured: false,
             written_cost: 0,
             presence: None,
         };
@@ -95,49 +125,51 @@ impl Session {
     }
 
     pub fn epoch(&self) -> Epoch {
-        self.tenure.epoch
+        self.epoch_handle.epoch
     }
 
-    pub fn vhost(&self) -> &Name {
-        &self.permit.vhost
+    pub fn vhost(&self) -> &VhostName {
+        self.permissions.vhost()
     }
 
-    pub(crate) fn permit(&mut self) -> &Permit {
-        self.permit.refreshed(&self.broker.host)
+    /// Refreshes the user's permissions, and returns them.
+    pub(crate) fn current_permissions(&mut self) -> &PermissionCache {
+        self.permissions.refresh(&self.broker);
+        &self.permissions
     }
 
     /// A number for a new consumer.
     pub fn next_serial(&self) -> Serial {
-        self.tenure.next_serial()
+        self.epoch_handle.next_serial()
     }
 
-    /// For the commands about the connection itself, so one that the cluster cannot take ends it.
+    /// Gathers a command about the connection itself. One that the cluster cannot take ends it.
     fn gather(&mut self, command: Command) {
         if self.broker.version() < self.broker.host.newest
             && let Err(error) = self.require_version(command.needs())
         {
-            return self.tenure.close(self.serial, error);
+            return self.epoch_handle.close(self.serial, error);
         }
         self.gathered.push(command);
-        self.haste = Haste::Urgent;
+        self.flush = Flush::Now;
     }
 
     /// Has the client show in lists and metrics.
-    pub fn introduce(&mut self, client: ClientInfo) {
-        self.gather(Command::Introduce(Box::new(client)));
+    pub fn set_client_info(&mut self, client: ClientInfo) {
+        self.gather(Command::SetClientInfo(Box::new(client)));
         self.presence = Some(METRICS.enter_connection());
     }
 
-    /// `number` is what the client knows it by.
+    /// Opens a channel. `number` is what the client knows it by.
     pub fn open_channel(&mut self, number: u16) -> Serial {
         let channel = self.next_serial();
         self.gather(Command::OpenChannel(channel, number));
         channel
     }
 
-    /// Whether the user may make the request, and the cluster can take it.
+    /// Checks that the user may make the request, and has the cluster switch to any version that it needs.
     pub fn check(&mut self, request: &Request) -> Result<(), Error> {
-        self.permit().check_request(request)?;
+        self.current_permissions().check_request(request)?;
         if self.broker.version() < self.broker.host.newest {
             self.require_version(request.needs())?;
         }
@@ -152,11 +184,14 @@ impl Session {
         }
         self.broker.check_can_switch_to(version)?;
         self.flush();
-        (self.awaited_version, self.crowded) = (Some(version), true);
-        let (broker, tenure, serial) = (self.broker.clone(), self.tenure.clone(), self.serial);
+        self.awaited_version = Some(version);
+        self.backpressured = true;
+        let broker = self.broker.clone();
+        let epoch_handle = self.epoch_handle.clone();
+        let serial = self.serial;
         tokio::spawn(async move {
             if let Err(error) = broker.switch_to(version).await {
-                tenure.close(serial, error);
+                epoch_handle.close(serial, error);
             }
         });
         Ok(())
@@ -167,19 +202,20 @@ impl Session {
         self.awaited_version.map(|version| self.broker.has_switched_to(version))
     }
 
-    /// Fails, and sends nothing, if the user may not make the request.
+    /// Gathers an urgent request. Fails, and sends nothing, if the user may not make the request.
     pub fn request(&mut self, channel: Serial, request: Request) -> Result<(), Error> {
-        self.request_with(Haste::Urgent, channel, request)
+        self.request_with(Flush::Now, channel, request)
     }
 
-    pub fn request_with(&mut self, haste: Haste, channel: Serial, request: Request) -> Result<(), Error> {
+    /// Gathers a request, and says whether it may wait for a later batch.
+    pub fn request_with(&mut self, flush: Flush, channel: Serial, request: Request) -> Result<(), Error> {
         self.check(&request)?;
-        if haste == Haste::Urgent {
-            self.haste = haste;
+        if flush == Flush::Now {
+            self.flush = flush;
         }
         if let Request::Publish(publish) = &request {
             self.yielding.gather(publish.content.body.len());
-            self.crowded |= self.yielding.must_wait();
+            self.backpressured |= self.yielding.must_wait();
         }
         // Any other request is about as large as what the client sent for it just now.
         let bulky = matches!(request, Request::Commit { .. } | Request::Recover(_));
@@ -213,6 +249,7 @@ impl Session {
         self.gather(Command::Close);
     }
 
+    /// Submits what is gathered, and takes note of what has been applied since the last flush.
     pub fn flush(&mut self) {
         let version = self.broker.version();
         self.awaited_version.take_if(|awaited| *awaited <= version);
@@ -225,8 +262,8 @@ impl Session {
             self.gather(Command::Refill(cost));
         }
         if !self.gathered.is_empty() {
-            let (sequence, bytes) = self.tenure.submit(self.serial, &self.gathered, self.haste, version);
-            self.haste = Haste::Leisurely;
+            let (sequence, bytes) = self.epoch_handle.submit(self.serial, &self.gathered, self.flush, version);
+            self.flush = Flush::Deferred;
             let publishes = METRICS.count_publishes(&self.gathered);
             self.gathered.clear();
             self.gathered.shrink_to(64);
@@ -234,36 +271,42 @@ impl Session {
             self.in_flight.push_back(Submitted { sequence, bytes, publishes, published, at: Instant::now() });
             self.in_flight_bytes += bytes;
         }
-        let applied = self.tenure.proposer.applied();
+        let applied = self.epoch_handle.proposer.applied();
         while let Some(done) = self.in_flight.pop_front_if(|submitted| submitted.sequence <= applied) {
             self.in_flight_bytes -= done.bytes;
             self.yielding.finish(done.published);
             METRICS.count_confirm_time(done.publishes, done.at);
         }
-        self.yielding.look(applied);
+        self.yielding.update_lag(applied);
         // A quiet client is let through even when the node is full, so that floods cannot starve it.
-        let node_is_full = !self.in_flight.is_empty() && !self.tenure.proposer.has_room();
-        self.crowded = self.in_flight_bytes >= IN_FLIGHT_BYTES || self.yielding.must_wait() || node_is_full;
+        let node_is_full = !self.in_flight.is_empty() && !self.epoch_handle.proposer.has_room();
+        self.backpressured = self.in_flight_bytes >= IN_FLIGHT_BYTES || self.yielding.must_wait() || node_is_full;
     }
 
     /// Whether the front must stop taking requests from its client, and flush.
-    pub fn is_crowded(&self) -> bool {
-        self.crowded
+    pub fn is_backpressured(&self) -> bool {
+        self.backpressured
     }
 
-    /// If it is crowded, what to wait for before flushing again.
+    /// Whether [`Self::backpressure`] has something to wait for.
+    pub(crate) fn must_wait(&self) -> bool {
+        self.awaited_version.is_some() || (self.backpressured && !self.in_flight.is_empty())
+    }
+
+    /// If it is backpressured, what to wait for before flushing again.
     pub fn backpressure(&self) -> Option<impl Future<Output = ()> + Send + use<>> {
         if let Some(switch) = self.awaited_switch() {
             return Some(Either::Left(switch));
         }
-        let oldest = self.in_flight.front().filter(|_| self.crowded)?.sequence;
-        let proposer = self.tenure.proposer.clone();
+        let oldest = self.in_flight.front().filter(|_| self.backpressured)?.sequence;
+        let proposer = self.epoch_handle.proposer.clone();
         Some(Either::Right(async move { proposer.wait_applied(oldest).await }))
     }
 }
 
+/// Whether `next` acks the tags right after those that `last` acks.
 fn continues(last: &Settle, next: &Settle) -> bool {
-    (last.verdict, next.verdict) == (Verdict::Ack, Verdict::Ack)
+    (last.settlement, next.settlement) == (Settlement::Ack, Settlement::Ack)
         && matches!(last.scope, Scope::From(_))
         && last
             .tag
@@ -278,7 +321,7 @@ impl Drop for Session {
             self.gathered.clear();
         }
         // Otherwise the end of the epoch closes it, and the machine knows that the client did not choose to leave.
-        if !self.tenure.has_ended() {
+        if !self.epoch_handle.has_ended() {
             self.close();
         }
         self.flush();

@@ -9,12 +9,13 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 use warren_core::command::Entry;
 use warren_core::{Error, ErrorKind, Version};
+use warren_raft::ChangeError;
 
-use crate::{Broker, PATIENCE, unavailable};
+use crate::{Broker, CLIENT_WAIT, unavailable};
 
 const STEP: Duration = Duration::from_millis(100);
 /// How long a starting node waits for the other members, when it would rather switch before it serves.
-const STARTING_PATIENCE: Duration = Duration::from_secs(5);
+const STARTING_WAIT: Duration = Duration::from_secs(5);
 
 fn refused(reason: impl ToString) -> Error {
     ErrorKind::Conflict.because(reason.to_string())
@@ -23,14 +24,14 @@ fn refused(reason: impl ToString) -> Error {
 impl Broker {
     /// The version that the cluster has switched to, as far as this node has applied.
     pub fn version(&self) -> Version {
-        *self.host.version.borrow()
+        *self.host.published.version.borrow()
     }
 
     /// Whether the cluster is still on the version of an older build than this node's.
     pub fn can_roll_back(&self) -> bool {
         // A node that was away hears of the switch from the others before it has applied it.
-        let members = self.members().into_iter().filter_map(|member| member.sighting.status);
-        members.map(|(_, status)| status.version).fold(self.replica.version(), Version::max) < self.host.newest
+        let members = self.members().into_iter().filter_map(|member| member.peer_status.status);
+        members.map(|(_, status)| status.version).fold(self.node.version(), Version::max) < self.host.newest
     }
 
     /// Switches to the newest version that this node knows. The error names the members that do not know it.
@@ -41,30 +42,30 @@ impl Broker {
 
     /// Fails at once if [`Self::switch_to`] would, by what the members last said.
     pub(crate) fn check_can_switch_to(&self, version: Version) -> Result<(), Error> {
-        self.replica.check_members_know(version).map_err(refused)
+        self.node.check_members_know(version).map_err(refused)
     }
 
     /// Returns once this node has applied the switch. It does nothing if the cluster has that version already.
     pub(crate) async fn switch_to(&self, version: Version) -> Result<(), Error> {
         let ask_leader = async {
             loop {
-                match self.replica.switch(version, Entry::Upgrade(version).encode()).await {
-                    Ok(Err(refusal)) => return refused(refusal),
-                    Ok(Ok(())) | Err(_) => sleep(STEP).await,
+                match self.node.switch(version, Entry::Upgrade(version).encode()).await {
+                    Err(ChangeError::Refused(refusal)) => return refused(refusal),
+                    Ok(()) | Err(ChangeError::Unconfirmed(_)) => sleep(STEP).await,
                 }
             }
         };
         tokio::select! {
             biased;
             () = self.has_switched_to(version) => Ok(()),
-            refusal = timeout(PATIENCE, ask_leader) => {
+            refusal = timeout(CLIENT_WAIT, ask_leader) => {
                 Err(refusal.unwrap_or_else(|_| unavailable(&format!("the switch to version {version} is not confirmed"))))
             }
         }
     }
 
     pub(crate) fn has_switched_to(&self, version: Version) -> impl Future<Output = ()> + Send + use<> {
-        let mut versions = self.host.version.subscribe();
+        let mut versions = self.host.published.version.subscribe();
         async move { drop(versions.wait_for(|current| *current >= version).await) }
     }
 
@@ -72,7 +73,7 @@ impl Broker {
     pub(crate) async fn switch_while_starting(&self) -> bool {
         let switch = async {
             while self.switch_to(self.host.newest).await.is_err() {
-                let holdouts = self.replica.ask_members_know(self.host.newest).await.err();
+                let holdouts = self.node.ask_members_know(self.host.newest).await.err();
                 if holdouts.is_some_and(|holdouts| !holdouts.outdated.is_empty()) {
                     return false;
                 }
@@ -80,7 +81,7 @@ impl Broker {
             }
             true
         };
-        timeout(STARTING_PATIENCE, switch).await.unwrap_or(false)
+        timeout(STARTING_WAIT, switch).await.unwrap_or(false)
     }
 
     /// Switches once this node has seen every member know its newest version for the set time. Each node keeps that
@@ -90,7 +91,7 @@ impl Broker {
         let mut known_to_all_since = None;
         while self.version() < newest {
             sleep(5 * STEP).await;
-            match self.replica.check_members_know(newest) {
+            match self.node.check_members_know(newest) {
                 Ok(()) if self.is_ready() => {
                     let since = known_to_all_since.get_or_insert_with(Instant::now);
                     if since.elapsed() >= self.config.finish_upgrade_after {

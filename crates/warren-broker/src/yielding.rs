@@ -14,24 +14,26 @@ const QUEUE_WEIGHT: usize = 1024;
 /// For how many batches a sign of lag holds, so that a connection which only acks in between goes on yielding.
 const BATCHES: u64 = 16;
 
-/// A connection's last [`warren_core::effect::Event::Outran`]: the batch that had it, and its count of queues.
+/// A connection's last [`warren_core::effect::Event::ConsumersLagging`]: its batch, and its count of queues.
 #[derive(Default)]
-pub(crate) struct Outran(Mutex<(u64, usize)>);
+pub(crate) struct ConsumersLagging(Mutex<(u64, usize)>);
 
-impl Outran {
+impl ConsumersLagging {
     pub fn record(&self, batch: u64, queues: usize) {
         *self.0.lock() = (batch, queues);
     }
 }
 
+/// The amount of some publishes.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Published {
     messages: usize,
     body_bytes: usize,
 }
 
+/// Limits one connection's unapplied publishes while their consumers lag.
 pub(crate) struct Yielding {
-    outran: Arc<Outran>,
+    lagging: Arc<ConsumersLagging>,
     lagging_queues: usize,
     gathered: Published,
     /// Gathered or in flight.
@@ -39,8 +41,8 @@ pub(crate) struct Yielding {
 }
 
 impl Yielding {
-    pub fn new(outran: Arc<Outran>) -> Self {
-        Self { outran, lagging_queues: 0, gathered: Published::default(), unapplied: Published::default() }
+    pub fn new(lagging: Arc<ConsumersLagging>) -> Self {
+        Self { lagging, lagging_queues: 0, gathered: Published::default(), unapplied: Published::default() }
     }
 
     pub fn gather(&mut self, body_bytes: usize) {
@@ -50,7 +52,7 @@ impl Yielding {
         }
     }
 
-    /// What has been gathered, for [`Self::finish`] once it is applied.
+    /// Takes what has been gathered, for [`Self::finish`] once it is applied.
     pub fn submit(&mut self) -> Published {
         std::mem::take(&mut self.gathered)
     }
@@ -61,8 +63,8 @@ impl Yielding {
     }
 
     /// Takes note of what the batches up to `applied` have shown.
-    pub fn look(&mut self, applied: u64) {
-        let (batch, queues) = *self.outran.0.lock();
+    pub fn update_lag(&mut self, applied: u64) {
+        let (batch, queues) = *self.lagging.0.lock();
         self.lagging_queues = if batch + BATCHES > applied { queues } else { 0 };
     }
 
@@ -76,11 +78,11 @@ impl Yielding {
 mod tests {
     use super::*;
 
-    /// How many publishes may be under way after batch `applied`, if batch 100 outran that many queues.
+    /// How many publishes may be under way after batch `applied`, if batch 100 found that many queues lagging.
     fn allowance(queues: usize, body_bytes: usize, applied: u64) -> Option<usize> {
         let mut yielding = Yielding::new(Arc::default());
-        yielding.outran.record(100, queues);
-        yielding.look(applied);
+        yielding.lagging.record(100, queues);
+        yielding.update_lag(applied);
         let allowance = (1..10_000).find(|_| {
             yielding.gather(body_bytes);
             yielding.must_wait()

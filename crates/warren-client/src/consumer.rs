@@ -23,10 +23,10 @@ const LONGEST_DELAY: Duration = Duration::from_hours(24 * 3650);
 ///
 /// What is unacked when it is dropped, or when its node fails, is delivered again, perhaps to this very consumer.
 pub struct Consumer {
-    /// The prefetch bounds these.
+    /// The deliveries that have arrived and not yet been taken. The prefetch bounds them.
     batches: mpsc::UnboundedReceiver<Result<Vec<warren_proto::Delivery>, Error>>,
     batch: std::vec::IntoIter<warren_proto::Delivery>,
-    verdicts: mpsc::UnboundedSender<Verdict>,
+    settlements: mpsc::UnboundedSender<Settlement>,
     task: JoinHandle<Result<(), Error>>,
 }
 
@@ -39,10 +39,10 @@ pub struct Delivery {
     /// 1 for the first delivery of the message.
     pub attempt: u32,
     ack_id: String,
-    verdicts: mpsc::WeakUnboundedSender<Verdict>,
+    settlements: mpsc::WeakUnboundedSender<Settlement>,
 }
 
-enum Verdict {
+enum Settlement {
     Ack(String),
     Nack(Nack),
 }
@@ -50,7 +50,7 @@ enum Verdict {
 impl Delivery {
     /// Says that the message is done with. [`Consumer::close`] waits until the broker knows.
     pub fn ack(self) {
-        self.settle(Verdict::Ack);
+        self.settle(Settlement::Ack);
     }
 
     /// Returns the message to its place in the queue, after the queue's backoff if it has one.
@@ -69,31 +69,31 @@ impl Delivery {
     }
 
     fn nack(self, terms: Nack) {
-        self.settle(|ack_id| Verdict::Nack(Nack { ack_ids: vec![ack_id], ..terms }));
+        self.settle(|ack_id| Settlement::Nack(Nack { ack_ids: vec![ack_id], ..terms }));
     }
 
-    fn settle(self, verdict: impl FnOnce(String) -> Verdict) {
-        if let Some(verdicts) = self.verdicts.upgrade() {
-            verdicts.send(verdict(self.ack_id)).ok();
+    fn settle(self, settlement: impl FnOnce(String) -> Settlement) {
+        if let Some(settlements) = self.settlements.upgrade() {
+            settlements.send(settlement(self.ack_id)).ok();
         }
     }
 }
 
 impl Consumer {
     pub(crate) fn start(nodes: Arc<Nodes>, start: Start) -> Self {
-        let ((outbox, batches), (verdicts, inbox)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let ((outbox, batches), (settlements, inbox)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let task = Task { start, outbox, inbox, stopping: false };
         Self {
             batches,
             batch: Default::default(),
-            verdicts,
+            settlements,
             task: tokio::spawn(async move { task.run(nodes.tries()).await }),
         }
     }
 
     /// Stops consuming, and waits until every ack so far is final. After an error, some may not be.
     pub async fn close(self) -> Result<(), Error> {
-        drop(self.verdicts);
+        drop(self.settlements);
         self.task.await.map_err(|error| Error::new(Code::Cancelled, error.to_string()))?
     }
 }
@@ -104,8 +104,8 @@ impl Stream for Consumer {
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Self::Item>> {
         loop {
             if let Some(warren_proto::Delivery { ack_id, redelivered, message, attempt }) = self.batch.next() {
-                let (message, verdicts) = (message.unwrap_or_default(), self.verdicts.downgrade());
-                return Poll::Ready(Some(Ok(Delivery { message, redelivered, attempt, ack_id, verdicts })));
+                let (message, settlements) = (message.unwrap_or_default(), self.settlements.downgrade());
+                return Poll::Ready(Some(Ok(Delivery { message, redelivered, attempt, ack_id, settlements })));
             }
             match ready!(self.batches.poll_recv(context)?) {
                 Some(batch) => self.batch = batch.into_iter(),
@@ -119,7 +119,7 @@ struct Task {
     start: Start,
     outbox: mpsc::UnboundedSender<Result<Vec<warren_proto::Delivery>, Error>>,
     /// Closes with the consumer.
-    inbox: mpsc::UnboundedReceiver<Verdict>,
+    inbox: mpsc::UnboundedReceiver<Settlement>,
     stopping: bool,
 }
 
@@ -141,7 +141,7 @@ impl Task {
         send(Action::Start(self.start.clone()));
         let mut responses =
             tries.node().messaging().consume(UnboundedReceiverStream::new(outgoing)).await?.into_inner();
-        let mut verdicts = Vec::new();
+        let mut settlements = Vec::new();
         loop {
             tokio::select! {
                 response = responses.message() => match response? {
@@ -152,21 +152,21 @@ impl Task {
                     None if self.stopping => return Ok(()),
                     None => return Err(Error::new(Code::Unavailable, "the broker ended the stream")),
                 },
-                received = self.inbox.recv_many(&mut verdicts, ACKS_PER_REQUEST), if !self.stopping => {
+                received = self.inbox.recv_many(&mut settlements, ACKS_PER_REQUEST), if !self.stopping => {
                     self.stopping = received == 0;
-                    merge_acks(verdicts.drain(..)).into_iter().chain(self.stopping.then_some(Action::Stop(Stop {}))).for_each(send);
+                    merge_acks(settlements.drain(..)).into_iter().chain(self.stopping.then_some(Action::Stop(Stop {}))).for_each(send);
                 }
             }
         }
     }
 }
 
-fn merge_acks(verdicts: impl Iterator<Item = Verdict>) -> Vec<Action> {
-    verdicts.fold(Vec::new(), |mut merged, verdict| {
-        match (merged.last_mut(), verdict) {
-            (Some(Action::Ack(run)), Verdict::Ack(ack_id)) => run.ack_ids.push(ack_id),
-            (_, Verdict::Ack(ack_id)) => merged.push(Action::Ack(Ack { ack_ids: vec![ack_id] })),
-            (_, Verdict::Nack(nack)) => merged.push(Action::Nack(nack)),
+fn merge_acks(settlements: impl Iterator<Item = Settlement>) -> Vec<Action> {
+    settlements.fold(Vec::new(), |mut merged, settlement| {
+        match (merged.last_mut(), settlement) {
+            (Some(Action::Ack(run)), Settlement::Ack(ack_id)) => run.ack_ids.push(ack_id),
+            (_, Settlement::Ack(ack_id)) => merged.push(Action::Ack(Ack { ack_ids: vec![ack_id] })),
+            (_, Settlement::Nack(nack)) => merged.push(Action::Nack(nack)),
         }
         merged
     })

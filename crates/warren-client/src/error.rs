@@ -4,6 +4,7 @@ use std::error::Error as _;
 
 use tonic::{Code, Status};
 
+/// A failed operation, with a gRPC status code and a message.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -16,19 +17,20 @@ impl Error {
         Self { code, message: message.into() }
     }
 
-    /// A broken connection is [`Code::Unavailable`].
+    /// The gRPC status code. A broken connection is [`Code::Unavailable`].
     pub fn code(&self) -> Code {
         self.code
     }
 
-    /// Whether the same may succeed later, or on another node.
+    /// Whether the same operation may succeed later, or on another node.
     pub fn is_transient(&self) -> bool {
         matches!(self.code, Code::Unavailable | Code::ResourceExhausted)
     }
 }
 
 impl From<Status> for Error {
-    /// A status that the server sent has no source. tonic gives its own, of the connection, all sorts of codes.
+    /// Converts a gRPC status. One that the server sent has no source. One that tonic made for a failed connection may
+    /// have all sorts of codes.
     fn from(status: Status) -> Self {
         match std::iter::successors(status.source(), |cause| (*cause).source()).last() {
             Some(cause) => Self::new(Code::Unavailable, format!("cannot reach the broker: {cause}")),

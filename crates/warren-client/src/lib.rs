@@ -44,7 +44,8 @@ pub use warren_proto::{Message, Properties};
 use nodes::Nodes;
 use publisher::Publisher;
 
-/// Clones share their connections, and the order of their publishes.
+/// A client of a Warren cluster, which fails over between its nodes. Clones share their connections, and the order of
+/// their publishes.
 #[derive(Clone)]
 pub struct Client {
     nodes: Arc<Nodes>,
@@ -63,33 +64,36 @@ pub struct Builder {
 }
 
 impl Builder {
-    /// The default is `guest`, which works only on the broker's own machine.
+    /// Sets the user and the password. The default is `guest`, which works only on the broker's own machine.
     pub fn login(self, user: impl Into<String>, password: impl Into<String>) -> Self {
         Self { user: user.into(), password: password.into(), ..self }
     }
 
-    /// The default is `/`.
+    /// Sets the virtual host. The default is `/`.
     pub fn vhost(self, vhost: impl Into<String>) -> Self {
         Self { vhost: vhost.into(), ..self }
     }
 
+    /// Connects over TLS, with this configuration.
     pub fn tls(self, tls: ClientTlsConfig) -> Self {
         Self { tls: Some(tls), ..self }
     }
 
-    /// How long to keep trying while no node serves, before a publish, a consumer or a call fails. The default is a minute.
+    /// Sets how long to keep trying while no node serves, before a publish, a consumer or a call fails. The default is
+    /// a minute.
     pub fn patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
     }
 
-    /// Connects only when first used. It must be called within a tokio runtime.
+    /// Makes the client, which connects only when first used. This must be called within a tokio runtime.
     pub fn build(self) -> Result<Client, Error> {
         Ok(Client { nodes: Arc::new(Nodes::new(self)?), publisher: Arc::default() })
     }
 }
 
 impl Client {
-    /// Each address is the `host:port` of a node's gRPC listener, or of a load balancer before them.
+    /// Starts to configure a client. Each address is the `host:port` of a node's gRPC listener, or of a load balancer
+    /// in front of them.
     pub fn builder(addresses: impl IntoIterator<Item = impl Into<String>>) -> Builder {
         Builder {
             addresses: addresses.into_iter().map(Into::into).collect(),
@@ -110,7 +114,8 @@ impl Client {
         self.send(message).await.await
     }
 
-    /// Puts a message in line, and waits only while too many are unconfirmed. Those in line go out in batches, in order.
+    /// Queues a message for publishing, and waits only while too many are unconfirmed. Queued messages go out in
+    /// batches, in order.
     ///
     /// ```no_run
     /// # async fn work(client: warren_client::Client, messages: Vec<warren_client::Message>) -> Result<(), warren_client::Error> {

@@ -16,19 +16,20 @@ use warren_proto::messaging_client::MessagingClient;
 
 use crate::{Builder, Error};
 
-/// A node that is frozen or cut off is left within twice this.
+/// The keepalive interval. A node that is frozen or cut off is left within twice this.
 const KEEPALIVE: Duration = Duration::from_secs(3);
-/// Longer than a try takes to fail. One that has lasted this long has worked, though its stream was quiet.
+/// A try that has lasted this long has worked, though its stream was quiet. It is longer than a try takes to fail.
 const SETTLED: Duration = Duration::from_secs(10);
-/// Between two rounds of all the nodes.
+/// The pause between two rounds of all the nodes.
 const PAUSE: Duration = Duration::from_millis(100);
-/// Above the largest message that a broker can be set to take.
+/// The limit on a response's size. It is above the largest message that a broker can be set to take.
 const RESPONSE_BYTES: usize = 128 << 20;
 
 /// One node's services, with the login on every call.
 #[derive(Clone)]
 pub struct Node(InterceptedService<Channel, Login>);
 
+/// An interceptor that adds the user's credentials to every call.
 #[derive(Clone)]
 pub struct Login(AsciiMetadataValue);
 
@@ -53,6 +54,7 @@ impl Node {
     }
 }
 
+/// The nodes that a client may call, and which of them it uses now.
 pub(crate) struct Nodes {
     pub vhost: String,
     all: Vec<Node>,
@@ -98,12 +100,13 @@ impl Nodes {
     }
 }
 
+/// The retry state of one operation, which tries one node after another.
 pub(crate) struct Tries<'a> {
     nodes: &'a Nodes,
     index: usize,
     /// When tries began to fail, and how many have.
     failing: Option<(Instant, usize)>,
-    /// When the present try did.
+    /// When the present try began.
     began: Instant,
 }
 
@@ -112,7 +115,7 @@ impl Tries<'_> {
         self.nodes.all[self.index].clone()
     }
 
-    /// The node has answered, so patience starts over.
+    /// Records that the node has answered, so that the time allowed for retries starts over.
     pub fn succeed(&mut self) {
         self.failing = None;
     }

@@ -21,7 +21,7 @@ const UNCONFIRMED_BYTES: usize = 16 << 20;
 const OVERHEAD_BYTES: usize = 512;
 const BATCH_BYTES: usize = 512 << 10;
 
-/// Resolves once the message's fate is known. The message is published whether or not this is awaited.
+/// A future that resolves to the outcome of a publish. The message is published whether or not this is awaited.
 pub struct Confirm(oneshot::Receiver<Result<Outcome, Error>>);
 
 impl Future for Confirm {
@@ -40,13 +40,14 @@ struct Pending {
     room: OwnedSemaphorePermit,
 }
 
+/// A handle to the task that publishes a client's messages. It bounds how much may be unconfirmed.
 pub(crate) struct Publisher {
     line: mpsc::UnboundedSender<Pending>,
     room: Arc<Semaphore>,
 }
 
 impl Publisher {
-    /// The task ends once the publisher is dropped and every message is answered.
+    /// Starts the publishing task, which ends once the publisher is dropped and every message is answered.
     pub fn start(nodes: Arc<Nodes>) -> Self {
         let (line, inbox) = mpsc::unbounded_channel();
         tokio::spawn(async move {
@@ -66,7 +67,8 @@ impl Publisher {
 
 struct Task {
     inbox: mpsc::UnboundedReceiver<Pending>,
-    /// Unconfirmed. Each is for one exchange, so that a missing or forbidden one fails only its own messages.
+    /// The unconfirmed batches. Each is for one exchange, so that a missing or forbidden one fails only its own
+    /// messages.
     batches: VecDeque<Vec<Pending>>,
     vhost: String,
 }
@@ -85,7 +87,7 @@ impl Task {
         }
     }
 
-    /// Makes batches of what is in line. Returns where they start.
+    /// Makes batches of the queued messages. Returns where the new batches start.
     fn gather(&mut self, first: Pending) -> usize {
         let (start, mut bytes) = (self.batches.len(), usize::MAX);
         for pending in std::iter::once(first).chain(std::iter::from_fn(|| self.inbox.try_recv().ok())) {
@@ -139,7 +141,8 @@ impl Task {
         Ok(())
     }
 
-    /// The broker answers every batch before the one at fault, and drops those after it.
+    /// Fails the batches that an error affects. The broker answers every batch before the one at fault, and drops those
+    /// after it.
     fn fail(&mut self, error: &Error) {
         let at_fault = if error.is_transient() { self.batches.len() } else { self.batches.len().min(1) };
         let failed: Vec<_> = self.batches.drain(..at_fault).flatten().collect();

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use warren_core::access::User;
 use warren_core::command::*;
 use warren_core::effect::{Audience, ChannelEvent, Event};
 use warren_core::message::{Content, Properties, Table, Value};
-use warren_core::queue::QueueSpec;
-use warren_core::storage::MemoryStorage;
+use warren_core::spec::User;
+use warren_core::spec::{BindingSpec, QueueSpec, Target};
 use warren_core::{Epoch, Machine, NodeId, Serial, Version};
+use warren_kv::MemoryStorage;
 
 const MESSAGES: u64 = 200;
 const CHANNEL: Serial = Serial(2);
@@ -22,7 +22,7 @@ impl Rig {
         let mut rig = Self(Machine::load(Arc::new(MemoryStorage::default())).unwrap());
         let administrator = User { name: "guest".into(), password: None, tags: Vec::new() };
         rig.apply(&Entry::Upgrade(Version::NEWEST).encode());
-        rig.apply(&Entry::Found { administrator, cluster_name: "bench".into() }.encode());
+        rig.apply(&Entry::Bootstrap { administrator, cluster_name: "bench".into() }.encode());
         rig.apply(&Entry::NodeUp(NodeUp { node: NodeId(1), nonce: 0, replaces: None, all_cold_since: None }).encode());
         rig.submit(vec![Command::Open { vhost: "/".into(), user: "guest".into() }, Command::OpenChannel(CHANNEL, 1)]);
         let queue = QueueSpec { name: "jobs".into(), arguments: queue_arguments, ..QueueSpec::default() };
@@ -38,7 +38,7 @@ impl Rig {
 
     fn submit(&mut self, commands: Vec<Command>) {
         let mut entry =
-            Entry::Batch { epoch: Epoch(1), sequence: self.0.lease(NodeId(1)).unwrap().sequence + 1 }.encode();
+            Entry::Batch { epoch: Epoch(1), sequence: self.0.epoch_of(NodeId(1)).unwrap().sequence + 1 }.encode();
         Submission::append(&mut entry, Serial(1), &commands, Version::NEWEST).unwrap();
         self.apply(&entry);
     }
@@ -79,7 +79,8 @@ fn life(criterion: &mut Criterion) {
             bencher.iter(|| {
                 rig.publish("", "jobs");
                 tag += MESSAGES;
-                let ack = Settle { verdict: Verdict::Ack, scope: Scope::From(tag - MESSAGES + 1), tag, message: None };
+                let ack =
+                    Settle { settlement: Settlement::Ack, scope: Scope::From(tag - MESSAGES + 1), tag, message: None };
                 rig.submit(vec![Command::On(CHANNEL, Request::Settle(ack)), Command::Refill(u64::MAX)]);
             })
         },

@@ -2,17 +2,21 @@
 
 use std::sync::Arc;
 
-use crate::command::Verdict;
-use crate::message::Content;
-use crate::queue::Redriven;
-use crate::{ConnectionId, Epoch, Error, MessageId, Name, Serial};
+use bytes::Bytes;
+use warren_ids::{ConnectionId, Epoch, MessageId, QueueName, Serial};
+use warren_message::Content;
 
+use crate::command::{Bookmark, Settlement};
+use crate::error::Error;
+
+/// An event, and the connection that it is for.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Effect {
     pub connection: ConnectionId,
     pub event: Event,
 }
 
+/// What a connection is told.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     Opened,
@@ -21,9 +25,10 @@ pub enum Event {
     On(Serial, ChannelEvent),
     Administered(Result<Change, Error>),
     /// One of the connection's publishes went to this many queues whose consumers are falling behind.
-    Outran(usize),
+    ConsumersLagging(usize),
 }
 
+/// What a channel is told.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ChannelEvent {
     /// The outcome of the next `count` publishes.
@@ -47,6 +52,7 @@ pub enum ChannelEvent {
     },
 }
 
+/// What has become of a published message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Routed,
@@ -55,6 +61,7 @@ pub enum Outcome {
     Refused,
 }
 
+/// A message on its way to a consumer.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Delivery {
     pub tag: u64,
@@ -73,11 +80,43 @@ pub struct Delivery {
     pub waited_ms: u64,
 }
 
+impl Delivery {
+    /// The properties that a consumer gets, in AMQP 0-9-1's encoding.
+    pub fn encoded_amqp091_properties(&self) -> Bytes {
+        let delivery_count = (self.show_returns && self.returns > 0).then_some(self.returns);
+        self.content.encoded_amqp091_properties(delivery_count)
+    }
+}
+
+/// What a redrive has done.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Redriven {
+    pub moved: u64,
+    pub left: u64,
+    /// Why the first of those was left.
+    pub reason: Option<Error>,
+    /// `None` once there is no more to do.
+    pub resume: Option<Bookmark>,
+}
+
+impl Redriven {
+    /// Adds the batch that came after these.
+    pub fn followed_by(self, next: Self) -> Self {
+        Self {
+            moved: self.moved + next.moved,
+            left: self.left + next.left,
+            reason: self.reason.or(next.reason),
+            resume: next.resume,
+        }
+    }
+}
+
+/// The answer to a request.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reply {
     Done,
     Queue {
-        name: Name,
+        name: QueueName,
         ready: u64,
         consumers: u64,
     },
@@ -99,20 +138,27 @@ pub enum Reply {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum During {
     Publish,
-    Settle(Verdict),
+    Settle(Settlement),
     /// The oldest one that awaits a reply.
     Call,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// What an administrative command has done.
+#[derive(Clone, Debug, PartialEq)]
 pub enum Change {
     Created,
     Updated,
     Deleted,
     /// With the conflict of each queue or exchange that was kept as it is.
     Imported {
-        kept: Vec<String>,
+        kept: Vec<Error>,
     },
+}
+
+impl Change {
+    pub(crate) fn after_replacing<T>(earlier: Option<T>) -> Self {
+        if earlier.is_some() { Self::Updated } else { Self::Created }
+    }
 }
 
 /// Whose effects a replica wants. It never reads a message's content for anyone else.
@@ -122,40 +168,4 @@ pub enum Audience {
     Nobody,
     Epoch(Epoch),
     Everyone,
-}
-
-#[derive(Default)]
-pub(crate) struct Outbox {
-    pub audience: Audience,
-    pub effects: Vec<Effect>,
-    /// [`Event::Outran`] is sent once for a submission, with the highest count.
-    pub outran: usize,
-}
-
-impl Outbox {
-    pub fn wants(&self, connection: ConnectionId) -> bool {
-        match self.audience {
-            Audience::Nobody => false,
-            Audience::Epoch(epoch) => epoch == connection.epoch,
-            Audience::Everyone => true,
-        }
-    }
-
-    pub fn send(&mut self, connection: ConnectionId, event: Event) {
-        if self.wants(connection) {
-            self.effects.push(Effect { connection, event });
-        }
-    }
-
-    /// A run of like outcomes becomes one event.
-    pub fn send_outcome(&mut self, connection: ConnectionId, channel: Serial, outcome: Outcome) {
-        if let Some(last) = self.effects.last_mut().filter(|last| last.connection == connection)
-            && let Event::On(last_channel, ChannelEvent::Published { outcome: last_outcome, count }) = &mut last.event
-            && (*last_channel, *last_outcome) == (channel, outcome)
-        {
-            *count += 1;
-        } else {
-            self.send(connection, Event::On(channel, ChannelEvent::Published { outcome, count: 1 }));
-        }
-    }
 }

@@ -1,63 +1,9 @@
-//! Names and identifiers. No identifier is ever used twice.
-
-use std::fmt;
+//! The identifiers that only the machine uses. None is ever used twice.
 
 use warren_format::{Convert, DecodeError};
+use warren_ids::{ConnectionId, Epoch, Serial, epoch_ids, numbered_ids};
 
-/// The name of a virtual host, user, queue, exchange or policy, or a binding key or consumer tag.
-pub type Name = warren_format::Name;
-
-/// An identifier under which a record can be stored.
-pub(crate) trait RecordId: Copy + Ord {
-    fn to_item(self) -> u128;
-    fn from_item(item: u128) -> Self;
-}
-
-macro_rules! counted_ids {
-    ($($(#[$doc:meta])* $visibility:vis $name:ident,)*) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        $visibility struct $name(pub u64);
-
-        impl RecordId for $name {
-            fn to_item(self) -> u128 {
-                self.0.into()
-            }
-
-            fn from_item(item: u128) -> Self {
-                Self(item as u64)
-            }
-        }
-
-        impl Convert for $name {
-            type Form = u64;
-
-            fn to_form(&self) -> u64 {
-                self.0
-            }
-
-            fn from_form(number: u64) -> Result<Self, DecodeError> {
-                Ok(Self(number))
-            }
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.fmt(f)
-            }
-        }
-    )*};
-}
-
-counted_ids! {
-    /// A node's number in the peer list.
-    pub NodeId,
-    /// One unbroken stretch of a node's service. Its connections end with it.
-    pub Epoch,
-    /// Numbers a connection, channel or consumer within its epoch. The node chooses it, so it need not wait for one.
-    pub Serial,
-    /// Grows with each message, so it is also the order within a queue. A delayed message gets a new one when it is due.
-    pub MessageId,
+numbered_ids! {
     pub(crate) VhostId,
     pub(crate) UserId,
     pub(crate) QueueId,
@@ -66,45 +12,62 @@ counted_ids! {
     pub(crate) TrashId,
 }
 
-macro_rules! epoch_ids {
-    ($($visibility:vis $name:ident,)*) => {$(
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        $visibility struct $name {
-            pub epoch: Epoch,
-            pub serial: Serial,
-        }
-
-        impl RecordId for $name {
-            fn to_item(self) -> u128 {
-                self.epoch.to_item() << 64 | self.serial.to_item()
-            }
-
-            fn from_item(item: u128) -> Self {
-                Self { epoch: Epoch::from_item(item >> 64), serial: Serial::from_item(item) }
-            }
-        }
-
-        impl Convert for $name {
-            type Form = (u64, u64);
-
-            fn to_form(&self) -> Self::Form {
-                (self.epoch.0, self.serial.0)
-            }
-
-            fn from_form((epoch, serial): Self::Form) -> Result<Self, DecodeError> {
-                Ok(Self { epoch: Epoch(epoch), serial: Serial(serial) })
-            }
-        }
-    )*};
-}
-
 epoch_ids! {
-    pub ConnectionId,
     pub(crate) ChannelId,
     pub(crate) ConsumerId,
 }
 
-/// Hands out the numbers for records and shelves.
+/// An identifier under which a record can be stored.
+pub(crate) trait RecordId: Copy + Ord {
+    fn to_item(self) -> u128;
+    fn from_item(item: u128) -> Self;
+}
+
+macro_rules! record_ids {
+    (numbered: $($numbered:ident),*; within_epoch: $($within_epoch:ident),*) => {
+        $(impl RecordId for $numbered {
+            fn to_item(self) -> u128 {
+                self.0.into()
+            }
+
+            fn from_item(item: u128) -> Self {
+                Self(item as u64)
+            }
+        })*
+        $(impl RecordId for $within_epoch {
+            fn to_item(self) -> u128 {
+                u128::from(self.epoch.0) << 64 | u128::from(self.serial.0)
+            }
+
+            fn from_item(item: u128) -> Self {
+                Self { epoch: Epoch((item >> 64) as u64), serial: Serial(item as u64) }
+            }
+        })*
+    };
+}
+
+record_ids! {
+    numbered: VhostId, UserId, QueueId, ExchangeId, BindingId, TrashId;
+    within_epoch: ConnectionId, ChannelId, ConsumerId
+}
+
+/// Where a request came from.
+#[derive(Clone, Copy)]
+pub(crate) struct Caller {
+    pub connection: ConnectionId,
+    pub channel: ChannelId,
+    pub vhost: VhostId,
+}
+
+impl Caller {
+    /// For work that comes from no connection, and so owns no exclusive queue. Epochs start at 1.
+    pub fn nobody(vhost: VhostId) -> Self {
+        let (epoch, serial) = (Epoch(0), Serial(0));
+        Self { connection: ConnectionId { epoch, serial }, channel: ChannelId { epoch, serial }, vhost }
+    }
+}
+
+/// Hands out the numbers for records and keyspaces.
 #[derive(Debug, Default)]
 pub(crate) struct Counter(u64);
 

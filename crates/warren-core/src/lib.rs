@@ -2,34 +2,67 @@
 //!
 //! [`Machine::apply`] maps a log entry to effects, and gives the same result on every replica. So this crate
 //! knows nothing of sockets, clocks, randomness, local settings, tokio, RocksDB or Raft.
+//!
+//! The modules are in layers: each imports only from those before it in this file, which a test checks.
 
-pub mod access;
-pub mod command;
-pub mod definitions;
-mod digest;
-pub mod effect;
-mod error;
-pub mod exchange;
-mod ids;
-mod lease;
+// Plain data, and the rules that need no state.
 pub mod limits;
-mod machine;
-pub mod message;
-mod parameters;
-pub mod policy;
-pub mod queue;
-mod session;
-pub mod storage;
+
+mod ids;
+
+pub mod error;
+
+pub mod spec;
+
+mod behaviour;
+
+mod arguments;
+
+pub mod command;
+
+pub mod effect;
+
+pub mod operation;
+
 pub mod traffic;
-mod upgrade;
+
 pub mod view;
+
+// What every owner is built from.
+mod storage;
+
+mod timers;
+
+mod context;
+
+// The owners. Each keeps its state behind private fields.
+mod epochs;
+
+mod contents;
+
+mod catalog;
+
+mod queues;
+
+mod topology;
+
+mod sessions;
+
+// The thin layer that calls across them.
+mod apply;
+
+mod machine;
 
 #[cfg(test)]
 mod tests;
 
+pub use arguments::delay_ms;
+pub use catalog::Access;
+pub use epochs::NodeEpoch;
 pub use error::{Error, ErrorKind, Resource, ResourceKind};
-pub use ids::{ConnectionId, Epoch, MessageId, Name, NodeId, Serial};
-pub use lease::Lease;
 pub use machine::{Machine, SkippedBatch, Unusable};
-pub use session::reply_to::{REPLY_TO, ReplyAddress};
 pub use warren_format::Version;
+pub use warren_ids::{
+    ConnectionId, Epoch, ExchangeName, MessageId, Name, NodeId, QueueName, Serial, UserName, VhostName,
+};
+pub use warren_message as message;

@@ -1,7 +1,10 @@
 //! The limits that every replica applies alike. `docs/amqp.md` states them for users.
 
-/// Tables and arrays within one another.
-pub const TABLE_DEPTH: usize = 64;
+/// A name, a routing key or a tag: what fits in an AMQP short string.
+pub const NAME_BYTES: usize = warren_message::wire::SHORT_MAX;
+
+/// The source of a regular expression.
+pub const PATTERN_BYTES: usize = 16 << 10;
 
 /// TTLs, expiries, delays and timeouts: ten years, as in RabbitMQ.
 pub const DURATION_MS: u64 = 315_360_000_000;
@@ -12,7 +15,7 @@ pub const BINDINGS_FOLLOWED: usize = 500_000;
 /// The routing keys in one message's `CC` and `BCC` headers.
 pub const OTHER_ROUTING_KEYS: usize = 4096;
 
-/// Ending one consumer takes a pass over the others.
+/// One queue's consumers. Ending one takes a pass over the others.
 pub const CONSUMERS_PER_QUEUE: usize = 20_000;
 
 /// A transaction is applied in one piece. These bound the places in queues that its messages take, and the size of
@@ -27,7 +30,7 @@ pub const LEASED_DELIVERIES: u64 = 250_000;
 pub const HASH_WEIGHT: u64 = 1_000_000;
 
 /// The queues that a message may die in, one after another, with no consumer rejecting it in between.
-pub const DEAD_LETTER_HOPS: usize = 100;
+pub const DEAD_LETTER_HOPS: usize = warren_message::History::MAX_DEATHS;
 
 /// How often a message may double, in such a chain, into queues that dead-letter it further.
 pub const DEAD_LETTER_DOUBLINGS: u32 = 12;
@@ -47,7 +50,8 @@ pub const DELIVERY_OVERHEAD_BYTES: u64 = 256;
 /// Direct replies wait in no queue, so they are dropped once this much is unwritten.
 pub const DIRECT_REPLY_BYTES: u64 = 32 << 20;
 
-/// Thirty days. A queue's ids stay on disk until their window ends, even if the queue is deleted.
+/// The longest deduplication window, thirty days.
+/// A queue's ids stay on disk until their window ends, even if the queue is deleted.
 pub const DEDUPLICATION_WINDOW_MS: u64 = 2_592_000_000;
 
 pub const RETRY_MULTIPLIER: f64 = 1000.0;
@@ -56,10 +60,10 @@ pub const RETRY_MULTIPLIER: f64 = 1000.0;
 pub const PARAMETER_BYTES: usize = 256 << 10;
 
 /// A user's logins to the console. One more ends the oldest.
-pub const CONSOLE_SESSIONS: usize = 64;
-pub const CONSOLE_SESSION_MS: u64 = 8 * 3_600_000;
+pub const CONSOLE_LOGINS: usize = 64;
+pub const CONSOLE_LOGIN_MS: u64 = 8 * 3_600_000;
 
-/// Of a user or a virtual host.
+/// The tags of a user or a virtual host.
 pub const TAGS: usize = 64;
 pub const DESCRIPTION_BYTES: usize = 4096;
 

@@ -5,10 +5,12 @@
 use std::ops::Index;
 
 use warren_format::{convert, state};
+use warren_message::DeathReason;
 
 /// A rate is taken over the last whole period and the part of the present one.
 const PERIOD_MS: u64 = 2500;
 
+/// Something that happens to messages, and is counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flow {
     Published,
@@ -18,6 +20,7 @@ pub enum Flow {
     Deduplicated,
 }
 
+/// The total and the rate of each [`Flow`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Meter {
     totals: [u64; 5],
@@ -70,8 +73,21 @@ pub struct Tally {
     pub acked: u64,
     pub overdue: u64,
     pub deduplicated: u64,
-    /// By [`Reason`](crate::queue::dead_letter::Reason).
-    pub dead_lettered: [u64; 4],
+    pub dead_rejected: u64,
+    pub dead_expired: u64,
+    pub dead_of_max_length: u64,
+    pub dead_of_delivery_limit: u64,
+}
+
+impl Tally {
+    pub(crate) fn count_death(&mut self, reason: DeathReason) {
+        match reason {
+            DeathReason::Rejected => self.dead_rejected += 1,
+            DeathReason::Expired => self.dead_expired += 1,
+            DeathReason::MaxLength => self.dead_of_max_length += 1,
+            DeathReason::DeliveryLimit => self.dead_of_delivery_limit += 1,
+        }
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@ use crate::Name;
 use crate::message::Table;
 
 forms! {
+    /// A virtual host's name and settings.
     struct VhostSpec {
         "1" name: Name,
         "2" description: String,
@@ -15,29 +16,34 @@ forms! {
         "6" max_queues: Option<u64>,
     }
 
+    /// One of the limits that a virtual host can have.
     enum VhostLimit {
         "max-connections" MaxConnections,
         "max-queues" MaxQueues,
     }
 
+    /// A user's name, password hash and tags.
     struct User {
         "1" name: Name,
         "2" password: Option<PasswordHash>,
         "3" tags: Vec<Name>,
     }
 
+    /// A hashed password, by the algorithm that made it.
     enum PasswordHash {
         "Sha256" Sha256(salt_and_digest: Bytes),
         "Sha512" Sha512(salt_and_digest: Bytes),
         "Argon2" Argon2(phc: String),
     }
 
+    /// The patterns for the names that a user may configure, write to and read from in one virtual host.
     struct Permissions {
         "1" configure: String,
         "2" write: String,
         "3" read: String,
     }
 
+    /// Settings for the queues or exchanges whose names match a pattern.
     struct Policy {
         "1" pattern: String,
         "2" applies_to: AppliesTo,
@@ -45,6 +51,7 @@ forms! {
         "4" definition: Table,
     }
 
+    /// The kinds of object that a policy applies to.
     enum AppliesTo {
         "All" All,
         "Exchanges" Exchanges,
@@ -53,6 +60,7 @@ forms! {
         "QuorumQueues" QuorumQueues,
     }
 
+    /// A queue as it is declared.
     struct QueueSpec {
         "1" name: Name,
         "2" durable: bool,
@@ -61,6 +69,7 @@ forms! {
         "5" arguments: Table,
     }
 
+    /// An exchange as it is declared.
     struct ExchangeSpec {
         "1" name: Name,
         "2" kind: ExchangeKind,
@@ -70,6 +79,7 @@ forms! {
         "6" arguments: Table,
     }
 
+    /// An exchange's type, which decides how it routes.
     enum ExchangeKind {
         "Direct" Direct,
         "Fanout" Fanout,
@@ -79,6 +89,7 @@ forms! {
         "Delayed" Delayed,
     }
 
+    /// A binding as it is declared, with its source and target by name.
     struct BindingSpec {
         "1" source: Name,
         "2" target: Target,
@@ -86,11 +97,13 @@ forms! {
         "4" arguments: Table,
     }
 
+    /// The queue or exchange that a binding leads to, by name.
     enum Target {
         "Queue" Queue(name: Name),
         "Exchange" Exchange(name: Name),
     }
 
+    /// The virtual hosts, users, permissions, policies and topology of one import.
     struct Definitions {
         "1" vhosts: Vec<VhostSpec>,
         "2" limits: Vec<(Name, VhostLimit, Option<u64>)>,

@@ -10,12 +10,13 @@ use crate::catalog::{
 use crate::message::{Content, Table};
 use crate::{Name, Version};
 
-/// A connection, a channel or a consumer: its epoch, and its serial number there.
+/// The id of a connection, a channel or a consumer: its node's epoch, and its serial number within that epoch.
 pub type EpochId = (u64, u64);
 
 forms! {
+    /// The first value in a log entry, which says what kind of entry it is.
     enum Entry {
-        "Found" Found { "1" administrator: User, "2" cluster_name: Name },
+        "Found" Bootstrap { "1" administrator: User, "2" cluster_name: Name },
         "NodeUp" NodeUp(up: NodeUp),
         "NodeDown" NodeDown(epoch: u64),
         "Tick" Tick,
@@ -23,6 +24,7 @@ forms! {
         "Batch" Batch { "1" epoch: u64, "2" sequence: u64 },
     }
 
+    /// A node's request to begin a new epoch.
     struct NodeUp {
         "1" node: u64,
         "2" nonce: u64,
@@ -30,14 +32,16 @@ forms! {
         "4" all_cold_since: Option<u64>,
     }
 
+    /// The commands of one connection within a batch.
     struct Submission {
         "1" connection: u64,
         "2" commands: Vec<Command>,
     }
 
+    /// One operation of a connection.
     enum Command {
         "Open" Open { "1" vhost: Name, "2" user: Name },
-        "Introduce" Introduce(client: Box<ClientInfo>),
+        "Introduce" SetClientInfo(client: Box<ClientInfo>),
         "Close" Close,
         "Refill" Refill(bytes: u64),
         "OpenChannel" OpenChannel(channel: u64, number: u16),
@@ -45,29 +49,34 @@ forms! {
         "Administer" Administer(change: Box<Administration>),
     }
 
+    /// What is known about a connection's client: its addresses, protocol and properties.
     struct ClientInfo {
         "1" ends: Ends,
         "2" protocol: Protocol,
         "3" properties: Table,
     }
 
+    /// The addresses of both ends of a connection, and whether it uses TLS.
     struct Ends {
         "1" peer: SocketAddr,
         "2" local: SocketAddr,
         "3" tls: bool,
     }
 
+    /// The protocol that a connection speaks, with what was negotiated.
     enum Protocol {
         "Amqp" Amqp { "1" mechanism: Name, "2" heartbeat_s: u16, "3" frame_max: u32, "4" channel_max: u16 },
         "Grpc" Grpc,
     }
 
+    /// Whether a channel uses publisher confirms, transactions or neither.
     enum ChannelMode {
         "Plain" Plain,
         "Confirm" Confirm,
         "Transaction" Transaction,
     }
 
+    /// One operation on a channel.
     enum Request {
         "Settle" Settle(settle: Settle),
         "Written" Written(tag: u64),
@@ -84,7 +93,7 @@ forms! {
         "ChangePrefetch" ChangePrefetch(limit: u32),
         "NotePrefetch" NotePrefetch(limit: u32),
         "NoteMode" NoteMode(mode: ChannelMode),
-        "Recover" Recover(spared: Spared),
+        "Recover" Recover(spared: TxSettledTags),
         "DeclareQueue" DeclareQueue(spec: Box<QueueSpec>),
         "InspectQueue" InspectQueue(name: Name),
         "ChangeQueue" ChangeQueue(change: Box<QueueChange>),
@@ -98,11 +107,12 @@ forms! {
         "Bind" Bind(spec: Box<BindingSpec>),
         "Unbind" Unbind(spec: Box<BindingSpec>),
         "Lease" Lease(ms: u64),
-        "Present" Present(receipts: Box<Receipts>),
+        "Present" SettleByReceipt(receipts: Box<Receipts>),
         "Barrier" Barrier,
         "Close" Close,
     }
 
+    /// A message to publish, with its delivery options.
     struct Publish {
         "1" content: Content,
         "2" mandatory: bool,
@@ -112,12 +122,14 @@ forms! {
         "6" delay_ms: u64,
     }
 
+    /// A change to the durability or the arguments of an existing queue.
     struct QueueChange {
         "1" queue: Name,
         "2" durable: Option<bool>,
         "3" arguments: Table,
     }
 
+    /// A request to move a queue's messages back to where they were dead-lettered, or to another queue.
     struct Redrive {
         "1" queue: Name,
         "2" destination: Option<Name>,
@@ -125,11 +137,13 @@ forms! {
         "4" resume: Option<Bookmark>,
     }
 
+    /// The position at which an unfinished redrive resumes.
     struct Bookmark {
         "1" place: u128,
         "2" last: u64,
     }
 
+    /// A request to start a consumer on a queue.
     struct Consume {
         "1" consumer: u64,
         "2" queue: Name,
@@ -141,12 +155,14 @@ forms! {
         "8" kind: ConsumerKind,
     }
 
+    /// How a consumer receives messages: on an AMQP channel, on a gRPC stream, or by a pull.
     enum ConsumerKind {
         "Channel" Channel,
         "Stream" Stream,
         "Pull" Pull,
     }
 
+    /// Deliveries that a client names by their receipts, and what to do with them.
     struct Receipts {
         "1" queue: Name,
         "2" epoch: u64,
@@ -155,36 +171,42 @@ forms! {
         "5" action: ReceiptAction,
     }
 
+    /// What to do with deliveries that are named by receipt.
     enum ReceiptAction {
-        "Settle" Settle(verdict: Verdict),
+        "Settle" Settle(settlement: Settlement),
         "Retry" Retry { "1" delay_ms: u64 },
         "Extend" Extend { "1" lease_ms: u64 },
     }
 
+    /// An ack, nack or reject of one or more of a channel's deliveries.
     struct Settle {
-        "1" verdict: Verdict,
+        "1" settlement: Settlement,
         "2" scope: Scope,
         "3" tag: u64,
         "4" message: Option<u64>,
     }
 
-    enum Verdict {
+    /// How a delivery is settled: by an ack, a nack or a reject.
+    enum Settlement {
         "Ack" Ack,
         "Nack" Nack { "1" requeue: bool },
         "Reject" Reject { "1" requeue: bool },
     }
 
+    /// Which deliveries a [`Settle`] covers.
     enum Scope {
         "From" From(tag: u64),
         "Multiple" Multiple,
         "Remaining" Remaining,
     }
 
-    struct Spared {
+    /// The delivery tags that an uncommitted transaction has settled.
+    struct TxSettledTags {
         "1" up_to: u64,
         "2" tags: Vec<u64>,
     }
 
+    /// An administrative change, such as to a virtual host, a user or a policy.
     enum Administration {
         "PutVhost" PutVhost(spec: VhostSpec),
         "DescribeVhost" DescribeVhost(spec: VhostSpec),
@@ -202,10 +224,11 @@ forms! {
         "DeleteParameter" DeleteParameter(name: Name),
         "Import" Import(definitions: Definitions, on_conflict: OnConflict),
         "CloseConnections" CloseConnections { "1" connections: Vec<EpochId>, "2" reason: String },
-        "BeginSession" BeginSession { "1" user: Name, "2" digest: Bytes },
-        "EndSession" EndSession { "1" user: Name, "2" digest: Bytes },
+        "BeginSession" BeginConsoleLogin { "1" user: Name, "2" digest: Bytes },
+        "EndSession" EndConsoleLogin { "1" user: Name, "2" digest: Bytes },
     }
 
+    /// What an import does when a definition conflicts with an existing object.
     enum OnConflict {
         "Refuse" Refuse,
         "Keep" Keep,

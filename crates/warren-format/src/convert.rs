@@ -1,4 +1,4 @@
-//! Between the types that code works with and their forms.
+//! Conversion between the types that code works with and their forms.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::SocketAddr;

@@ -18,6 +18,7 @@ pub trait Form: Serialize + DeserializeOwned {
     }
 }
 
+/// The error for a value that needs a newer version than the one that it is to be written in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("a value of version {needs} cannot be written in version {version}")]
 pub struct TooNew {
@@ -25,6 +26,7 @@ pub struct TooNew {
     pub version: Version,
 }
 
+/// The error for bytes that cannot be read as the expected form.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct DecodeError(String);
@@ -35,6 +37,7 @@ impl DecodeError {
     }
 }
 
+/// Encodes a value in `version`, or fails if the value needs a newer one.
 pub fn encode(value: &impl Form, version: Version) -> Result<Vec<u8>, TooNew> {
     let mut bytes = Vec::with_capacity(64);
     encode_into(&mut bytes, value, version)?;

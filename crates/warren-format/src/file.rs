@@ -17,6 +17,7 @@ pub struct Manifest {
     pub checksum: Option<u64>,
 }
 
+/// The node, Raft member and cluster that a data directory belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Owner {
     pub node: u64,
@@ -33,12 +34,13 @@ pub struct AnyManifest {
 
 const BACKUP_PREFIX: &str = "Warren backup, format ";
 
-/// A backup is this line, and then the [`Piece`](crate::peer::Piece)s of a snapshot, each behind its length.
+/// Returns the first line of a backup. After it come the [`Piece`](crate::peer::Piece)s of a snapshot, each behind its
+/// length.
 pub fn backup_header(version: Version) -> String {
     format!("{BACKUP_PREFIX}{version}\n")
 }
 
-/// `None` if the line is no backup's header.
+/// Reads the version from a backup's header. `None` if the line is not one.
 pub fn backup_version(header: &str) -> Option<Version> {
     let number = header.strip_prefix(BACKUP_PREFIX)?.strip_suffix('\n')?.parse().ok()?;
     Some(Version(number)).filter(|version| *version >= Version::V1)

@@ -14,22 +14,24 @@ pub type AppendReply = Result<Option<LogId>, AppendRefusal>;
 pub type Pairs = Vec<(Key, Bytes)>;
 
 forms! {
+    /// The first value of a call: its Raft group, the member that it is for, and what is asked.
     struct Envelope {
         "1" group: u32,
-        /// Only [`Call::Status`] goes to whoever is there.
+        /// The member that the call is for. Only [`Call::Status`] goes to whoever is at the address.
         "2" to: Option<Addressee>,
         "3" call: Call,
     }
 
-    /// It follows an [`Envelope`] or a [`Status`] in the same frame. The first release sends none, and does not look
-    /// there. It is always written with tags, so that builds of any two versions can read each other's.
+    /// The versions that a frame's sender uses and knows. It follows an [`Envelope`] or a [`Status`] in the same frame.
+    /// The first release sends none, and does not look there. It is always written with tags, so that builds of any two
+    /// versions can read each other's.
     #[derive(Default)]
     struct Greeting {
         /// The version that the frames are written in.
         "1" version: Version,
         /// The newest that the sender's build knows.
         "2" newest: Version,
-        /// Only after a [`Status`].
+        /// The sender's health. Only the greeting after a [`Status`] has it.
         "3" [since V2] health: Option<Health>,
     }
 
@@ -48,23 +50,24 @@ forms! {
         "5" is_damaged: bool,
     }
 
-    /// An address may have come to belong to another cluster, or to a wiped node, which must not answer for the old one.
+    /// The cluster and the member that a call is meant for. An address may have come to belong to another cluster, or
+    /// to a wiped node, which must not answer for the old one.
     #[derive(Copy)]
     struct Addressee {
         "1" cluster: u64,
         "2" raft_id: u64,
     }
 
-    /// From `Propose` on, these go to the leader.
+    /// What one node asks of another. The calls from `Propose` on go to the leader.
     enum Call {
         /// Answered by a [`Status`]. Its envelope is always of version 1, so that any build can be asked what it knows.
         "Status" Status,
         /// Followed by [`Append`]s, each answered by an [`AppendReply`].
         "Append" Append,
-        /// Answered by a [`VoteReply`], like the next.
+        /// Asks for a vote. This and `PreVote` are both answered by a [`VoteReply`].
         "Vote" Vote(request: VoteRequest),
         "PreVote" PreVote(request: VoteRequest),
-        /// Answered by `Result<(), TakeLeadRefusal>`.
+        /// Asks the node to take over in a leadership transfer. Answered by `Result<(), TakeLeadRefusal>`.
         "TakeLead" TakeLead(request: TakeLead),
         /// Followed by [`Piece`]s, and answered by a [`SnapshotReply`].
         "Snapshot" Snapshot { "1" vote: Vote, "2" meta: SnapshotMeta },
@@ -72,15 +75,16 @@ forms! {
         "Propose" Propose,
         /// Answered by the index that a linearizable read must wait for.
         "ReadIndex" ReadIndex,
-        /// Answered by `()`.
+        /// Asks to be admitted to the cluster. Answered by `()`.
         "Join" Join { "1" raft_id: u64, "2" member: Member },
-        /// Answered by `Result<(), String>`, like those below. The error is a refusal.
+        /// Removes a node. This and the calls below are answered by `Result<(), String>`, whose error is a refusal.
         "Remove" Remove(node: u64),
         "HandOver" HandOver(node: Option<u64>),
         /// Commits the entry that switches the cluster to a version, if every member knows that version.
         "Switch" [since V2] Switch { "1" to: Version, "2" entry: Bytes },
     }
 
+    /// Raft's AppendEntries request. With no entries, it is a heartbeat or a notice of a commit.
     struct Append {
         "1" vote: Vote,
         "2" previous: Option<LogId>,
@@ -88,11 +92,13 @@ forms! {
         "4" committed: Option<LogId>,
     }
 
+    /// Why a follower has refused an [`Append`].
     enum AppendRefusal {
         "Conflict" Conflict(previous: LogId),
         "HigherVote" HigherVote(vote: Vote),
     }
 
+    /// A candidate's request for a vote or a pre-vote.
     struct VoteRequest {
         "1" vote: Vote,
         "2" last: Option<LogId>,
@@ -100,23 +106,27 @@ forms! {
         "3" invited: bool,
     }
 
+    /// The reply to a [`VoteRequest`].
     struct VoteReply {
         "1" vote: Vote,
         "2" granted: bool,
         "3" last: Option<LogId>,
     }
 
+    /// A leader's request to transfer leadership to another member.
     struct TakeLead {
         "1" from: Vote,
         "2" to: u64,
         "3" last: Option<LogId>,
     }
 
+    /// Why a member has refused a [`TakeLead`].
     enum TakeLeadRefusal {
         "VoteChanged" VoteChanged { "1" expected: Vote, "2" actual: Vote },
         "LogNotFlushed" LogNotFlushed { "1" expected: Option<LogId>, "2" actual: Option<LogId> },
     }
 
+    /// The last log entry and the membership that a snapshot covers.
     struct SnapshotMeta {
         "1" last: Option<LogId>,
         "2" membership: LoggedMembership,
@@ -128,14 +138,16 @@ forms! {
     enum Piece {
         /// Encoded [`Pairs`], with their XXH3.
         "Pairs" Pairs { "1" checksum: u64, "2" encoded: Bytes },
-        /// Without this, what came before is not the whole.
+        /// Marks the end. Without it, the snapshot or backup is incomplete.
         "End" End { "1" pieces: u64 },
     }
 
+    /// The reply to a snapshot, with the receiver's vote.
     struct SnapshotReply {
         "1" vote: Vote,
     }
 
+    /// What a node reports about itself to another's peer monitor.
     struct Status {
         "1" identity: Identity,
         "2" empty: bool,
@@ -147,10 +159,11 @@ forms! {
         "8" log_bytes: u64,
         "9" members: Vec<u64>,
         "10" digest: Option<(u64, u64)>,
-        /// An encoded [`Note`].
+        /// An encoded [`NodeInfo`].
         "11" note: Bytes,
     }
 
+    /// A node's number, Raft id and cluster, as its [`Status`] reports them.
     struct Identity {
         "1" node: u64,
         "2" raft_id: u64,
@@ -158,7 +171,8 @@ forms! {
         "4" rejoining: bool,
     }
 
-    struct Note {
+    /// The broker's part of a [`Status`]: the node's epoch, alarms, build and use of resources.
+    struct NodeInfo {
         "1" nonce: u64,
         "2" epoch: Option<u64>,
         "3" alarms: Alarms,
@@ -167,11 +181,13 @@ forms! {
         "6" usage: Usage,
     }
 
+    /// Which of a node's resource alarms are on.
     struct Alarms {
         "1" memory: bool,
         "2" disk: bool,
     }
 
+    /// A node's memory, free disk and open files, with their limits, and its uptime.
     struct Usage {
         "1" memory_bytes: u64,
         "2" memory_limit_bytes: u64,
@@ -184,11 +200,13 @@ forms! {
 }
 
 impl Greeting {
+    /// Adds the greeting to the end of a frame.
     pub fn append_to(&self, frame: &mut Vec<u8>) {
         encode_into(frame, self, Version::NEWEST).expect("the newest version holds any value");
     }
 
-    /// Finds it without decoding what it follows, which may be too new. Without one, the sender is the first release.
+    /// Reads a frame's greeting without decoding the value before it, which may be too new. If there is none, the
+    /// sender is the first release.
     pub fn in_frame(mut frame: &[u8]) -> Result<Self, DecodeError> {
         decode_first::<IgnoredAny>(&mut frame)?;
         if frame.is_empty() { Ok(Self::default()) } else { decode(frame) }

@@ -1,20 +1,20 @@
-//! The machine's state: an ordered map, whose keys are a space and an item in it.
+//! The machine's state: an ordered map, whose keys are a keyspace and an item in it.
 
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
 use crate::catalog::{ExchangeSpec, Permissions, Policy, QueueSpec, User, VhostSpec};
-use crate::command::{ChannelMode, ClientInfo, ConsumerKind, EpochId, Verdict};
+use crate::command::{ChannelMode, ClientInfo, ConsumerKind, EpochId, Settlement};
 use crate::message::{Reason, Table};
 use crate::{Name, Version};
 
-/// A space, and an item in it.
+/// A key of the state: a keyspace, and an item in it.
 pub type Key = (u64, u128);
 /// A time in milliseconds, and a number that keeps it apart from others at that time.
 pub type Due = (u64, u64);
 
-/// The spaces, each with what it holds. Unless it says otherwise, an item is the value's id.
+/// The keyspaces, each with what it holds. Unless it says otherwise, an item is the value's id.
 pub mod space {
     /// Item 0 is [`Applied`](crate::log::Applied).
     pub const HOST: u64 = 0;
@@ -33,20 +33,22 @@ pub mod space {
     /// The number of holders of each shared content, as a `u32`.
     pub const COPIES: u64 = 11;
     pub const CONTENTS: u64 = 12;
-    /// [`Taken`](super::Taken), by the fingerprint of a queue and a message id.
-    pub const SEEN: u64 = 13;
+    /// [`DedupEntry`](super::DedupEntry), by the fingerprint of a queue and a message id.
+    pub const DEDUP_ENTRIES: u64 = 13;
     /// Those fingerprints, by when they are forgotten.
-    pub const SEEN_ENDINGS: u64 = 14;
+    pub const DEDUP_ENDINGS: u64 = 14;
     /// A channel and a delivery tag, by when that delivery is overdue.
     pub const ACK_TIMEOUTS: u64 = 15;
     /// [`Unrouted`](super::Unrouted), by when it is due.
     pub const UNROUTED: u64 = 16;
-    /// From here on, each space is one shelf of a queue or a channel, with [`Slot`](super::Slot)s or
-    /// [`Held`](super::Held)s.
+    /// From here on, each keyspace is one paged map of a queue or a channel, with [`MessageMeta`](super::MessageMeta)s
+    /// or [`Unacked`](super::Unacked)s.
     pub const NUMBERED: u64 = 256;
 }
 
 forms! {
+    /// The cluster-wide values of the state, of which there is one set.
+    #[derive(Default)]
     struct Root {
         "1" version: Version,
         "2" cluster_name: Option<Name>,
@@ -54,22 +56,23 @@ forms! {
         "4" digest: u64,
         "5" ids: u64,
         "6" last_epoch: u64,
-        "7" leases: BTreeMap<u64, Lease>,
+        "7" epochs: BTreeMap<u64, NodeEpoch>,
         "8" contents: Contents,
         "9" restarted_after: u64,
-        "10" agenda: Vec<u64>,
+        "10" runnable_queues: Vec<u64>,
         "11" settling: Vec<EpochId>,
         "12" access_version: u64,
         "13" leased: u64,
-        "14" ack_timeouts: Timetable,
-        "15" seen: Seen,
+        "14" ack_timeouts: TimerIndex,
+        "15" dedup: DedupIndex,
         "16" traffic: Meter,
         "17" parameters: BTreeMap<Name, String>,
         "18" [since V2] migrate_from: Option<Key>,
-        "19" [since V2] unrouted: Option<Timetable>,
+        "19" [since V2] unrouted: Option<TimerIndex>,
     }
 
-    struct Lease {
+    /// A node's current epoch, and how far its batches have been applied.
+    struct NodeEpoch {
         "1" epoch: u64,
         "2" nonce: u64,
         "3" live: bool,
@@ -77,6 +80,8 @@ forms! {
         "5" commands_done: u64,
     }
 
+    /// Traffic counters: the totals, and the counts in the latest two periods.
+    #[derive(Default)]
     struct Meter {
         "1" totals: [u64; 5],
         "2" period: u64,
@@ -84,61 +89,74 @@ forms! {
         "4" in_period_before: [u32; 5],
     }
 
-    /// Where the values of a map are kept, by their numbers.
-    struct Shelf {
+    /// The header of a paged map whose keys are numbers. The values are kept in the keyspace that it names.
+    #[derive(Default)]
+    struct PagedMap {
         "1" space: u64,
         "2" len: u64,
         "3" floor: u64,
     }
 
-    /// A shelf whose keys are times.
-    struct DueShelf {
+    /// A paged map whose keys are times.
+    #[derive(Default)]
+    struct PagedMapByTime {
         "1" space: u64,
         "2" len: u64,
         "3" floor: Due,
     }
 
-    /// A shelf whose keys are hashes.
-    struct HashShelf {
+    /// A paged map whose keys are hashes.
+    #[derive(Default)]
+    struct PagedMapByHash {
         "1" space: u64,
         "2" len: u64,
         "3" floor: u128,
     }
 
-    struct Timetable {
-        "1" entries: DueShelf,
+    /// An index of entries by the time at which they are due.
+    #[derive(Default)]
+    struct TimerIndex {
+        "1" entries: PagedMapByTime,
         "2" last_number: u64,
         "3" next_ms: u64,
     }
 
+    /// The store of message contents, with the number of holders of each shared one.
+    #[derive(Default)]
     struct Contents {
         "1" last_id: u64,
-        "2" contents: Shelf,
-        "3" copies: Shelf,
+        "2" contents: PagedMap,
+        "3" copies: PagedMap,
         "4" bytes: u64,
     }
 
-    struct Seen {
-        "1" taken: HashShelf,
-        "2" endings: Timetable,
+    /// The message ids that are remembered for deduplication, and when each is forgotten.
+    #[derive(Default)]
+    struct DedupIndex {
+        "1" entries: PagedMapByHash,
+        "2" endings: TimerIndex,
     }
 
-    struct Taken {
+    /// When a message id was seen, and until when it is remembered.
+    struct DedupEntry {
         "1" at_ms: u64,
         "2" until: Due,
     }
 
+    /// A stored virtual host, with its policies.
     struct Vhost {
         "1" spec: VhostSpec,
         "2" policies: BTreeMap<Name, Policy>,
     }
 
+    /// A stored user, with that user's permissions and console logins.
     struct UserRecord {
         "1" user: User,
         "2" permissions: BTreeMap<Name, Permissions>,
-        "3" sessions: Vec<(Bytes, u64)>,
+        "3" console_logins: Vec<(Bytes, u64)>,
     }
 
+    /// A stored exchange.
     struct Exchange {
         "1" vhost: u64,
         "2" spec: ExchangeSpec,
@@ -146,6 +164,7 @@ forms! {
         "4" alternate: Option<Name>,
     }
 
+    /// A stored binding, with its source and destination by id.
     struct Binding {
         "1" source: u64,
         "2" destination: Destination,
@@ -153,11 +172,13 @@ forms! {
         "4" arguments: Table,
     }
 
+    /// The queue or exchange that a binding leads to, by id.
     enum Destination {
         "Queue" Queue(id: u64),
         "Exchange" Exchange(id: u64),
     }
 
+    /// A stored queue. Its messages are kept apart, in the paged maps that it names.
     struct Queue {
         "1" vhost: u64,
         "2" spec: QueueSpec,
@@ -172,9 +193,9 @@ forms! {
         "11" unacked_bytes: u64,
         "12" unacked_persistent: u64,
         "13" consumers: Vec<EpochId>,
-        "14" line: Vec<(i64, EpochId)>,
-        "15" pauses: u32,
-        "16" on_agenda: bool,
+        "14" ready_consumers: Vec<(i64, EpochId)>,
+        "15" requeues_in_progress: u32,
+        "16" is_runnable: bool,
         "17" must_choose_active: bool,
         "18" wake_at_ms: Option<u64>,
         "19" used_at_ms: u64,
@@ -182,26 +203,30 @@ forms! {
         "21" [since V2] held_letters: Option<Box<HeldLetters>>,
     }
 
+    /// The dead letters that a queue holds until they can be passed on.
     struct HeldLetters {
-        "1" rows: Vec<LetterRow>,
+        "1" groups: Vec<HeldLetterGroup>,
         "2" topology_changed: bool,
         "3" resume_from: Option<u64>,
         "4" not_before_ms: u64,
     }
 
-    struct LetterRow {
+    /// The held dead letters that have the same reason and persistence.
+    struct HeldLetterGroup {
         "1" reason: Reason,
         "2" persistent: bool,
-        "3" slots: Shelf,
+        "3" messages: PagedMap,
         "4" bytes: u64,
     }
 
+    /// A message that an exchange routes only when it is due.
     struct Unrouted {
         "1" exchange: u64,
         "2" message: u64,
-        "3" slot: Slot,
+        "3" meta: MessageMeta,
     }
 
+    /// The settings in effect for a queue, from its arguments and its policy.
     struct Settings {
         "1" message_ttl_ms: Option<u64>,
         "2" expires_ms: Option<u64>,
@@ -220,12 +245,14 @@ forms! {
         "15" ack_timeout_ms: Option<u64>,
     }
 
+    /// What a queue does when a publish would take it past its length limit.
     enum Overflow {
         "DropHead" DropHead,
         "RejectPublish" RejectPublish,
         "RejectPublishDlx" RejectPublishDlx,
     }
 
+    /// A queue's backoff before a message is delivered again.
     struct Retry {
         "1" after_failure: bool,
         "2" after_return: bool,
@@ -234,34 +261,40 @@ forms! {
         "5" multiplier: Option<f64>,
     }
 
+    /// A queue's ready messages, in lanes.
     struct Backlog {
         "1" lanes: Vec<Lane>,
     }
 
+    /// The ready messages of a queue that are of one [`LaneKind`].
     struct Lane {
         "1" kind: LaneKind,
-        "2" slots: Shelf,
+        "2" messages: PagedMap,
         "3" bytes: u64,
         "4" expiring: u64,
     }
 
+    /// What the messages in a lane share: their priority, their persistence, and whether they were requeued.
     struct LaneKind {
         "1" priority: u8,
         "2" persistent: bool,
         "3" returned: bool,
     }
 
+    /// A queue's delayed messages.
     struct Delayed {
-        "1" rows: Vec<Row>,
+        "1" groups: Vec<DelayedGroup>,
     }
 
-    struct Row {
+    /// A queue's delayed messages of one persistence, by when they are due.
+    struct DelayedGroup {
         "1" persistent: bool,
-        "2" slots: DueShelf,
+        "2" messages: PagedMapByTime,
         "3" bytes: u64,
     }
 
-    struct Slot {
+    /// What a queue knows about a message without reading its content.
+    struct MessageMeta {
         "1" body_size: u32,
         "2" envelope_size: u32,
         "3" enqueued_at_ms: u64,
@@ -273,11 +306,13 @@ forms! {
         "9" stored_as: Option<u64>,
     }
 
+    /// A paged map of dropped messages that have yet to be removed from the state.
     enum Trash {
-        "Ready" Ready(slots: Shelf),
-        "Delayed" Delayed(slots: DueShelf),
+        "Ready" Ready(messages: PagedMap),
+        "Delayed" Delayed(messages: PagedMapByTime),
     }
 
+    /// A stored client connection.
     struct Connection {
         "1" vhost: u64,
         "2" user: Name,
@@ -286,9 +321,10 @@ forms! {
         "5" channels: Vec<EpochId>,
         "6" exclusive_queues: Vec<u64>,
         "7" unwritten_bytes: u64,
-        "8" waiting: Vec<EpochId>,
+        "8" blocked_consumers: Vec<EpochId>,
     }
 
+    /// A stored channel, with its consumers and unacked deliveries.
     struct Channel {
         "1" connection: EpochId,
         "2" vhost: u64,
@@ -299,12 +335,12 @@ forms! {
         "7" consumers: Vec<EpochId>,
         "8" reply_consumer: Option<ReplyConsumer>,
         "9" last_tag: u64,
-        "10" unacked: Shelf,
-        "11" unwritten: Shelf,
+        "10" unacked: PagedMap,
+        "11" unwritten: PagedMap,
         "12" holds: BTreeMap<u64, u64>,
         "13" shared_prefetch: u32,
         "14" prefetched: u64,
-        "15" verdicts: Vec<(u64, Verdict)>,
+        "15" settlements: Vec<(u64, Settlement)>,
         "16" paused: Vec<u64>,
         "17" takes_receipts: bool,
         "18" leases: BTreeMap<u64, u64>,
@@ -312,25 +348,29 @@ forms! {
         "20" [since V2] noted_routes: Vec<(u64, u64)>,
     }
 
+    /// A channel's consumer of direct replies.
     struct ReplyConsumer {
         "1" consumer: u64,
         "2" secret: u64,
     }
 
-    struct Held {
+    /// A delivery that has not been settled yet.
+    struct Unacked {
         "1" queue: u64,
         "2" consumer: Option<u64>,
         "3" message: u64,
-        "4" slot: Slot,
+        "4" meta: MessageMeta,
         "5" timeout: Timeout,
     }
 
+    /// When an unacked delivery is overdue.
     enum Timeout {
         "Never" Never,
         "At" At(due: Due),
         "Passed" Passed,
     }
 
+    /// A stored consumer.
     struct Consumer {
         "1" connection: EpochId,
         "2" channel: EpochId,
@@ -342,15 +382,16 @@ forms! {
         "8" exclusive: bool,
         "9" arguments: Table,
         "10" unacked: u64,
-        "11" standing: Standing,
+        "11" state: ConsumerState,
         "12" kind: ConsumerKind,
         "13" timeout_ms: Option<u64>,
     }
 
-    enum Standing {
+    /// Whether a consumer can take a delivery now, and if not, why.
+    enum ConsumerState {
         "Standby" Standby,
         "Yielding" Yielding,
-        "InLine" InLine,
+        "InLine" Ready,
         "Full" Full,
         "Waiting" Waiting,
     }

@@ -16,6 +16,7 @@ forms! {
     }
 }
 
+/// Encodes a token, always in version 1.
 pub fn encode(token: &impl Form) -> Vec<u8> {
     crate::encode(token, Version::V1).expect("a token has nothing of a later version")
 }

@@ -1,4 +1,4 @@
-//! Who is calling, and a channel to the machine on their behalf.
+//! Who is calling, and the way into the broker on their behalf.
 
 use axum::Extension;
 use axum::extract::State;
@@ -7,17 +7,21 @@ use axum::response::Response;
 use tonic::{Code, Request, Status};
 use tracing::field::Empty;
 use tracing::{Instrument, Span};
-use warren_broker::{Credentials, Line, Login};
-use warren_core::access::DEFAULT_VHOST;
+use warren_broker::admin::Admin;
+use warren_broker::{CallSession, Credentials, Login};
 use warren_core::command::{ClientInfo, Ends, Protocol};
-use warren_core::{Error, ErrorKind, Name};
+use warren_core::error::Cause;
+use warren_core::spec::DEFAULT_VHOST;
+use warren_core::{Error, ErrorKind, VhostName};
 use warren_net::Client;
 
 use crate::Service;
 use crate::convert::name;
 
+/// The status that a client gets for an error.
 pub(crate) fn status(error: Error) -> Status {
-    let code = match error.kind {
+    let code = match error.kind() {
+        _ if matches!(error.cause(), Cause::ReservedName(_)) => Code::InvalidArgument,
         ErrorKind::Invalid => Code::InvalidArgument,
         ErrorKind::Conflict | ErrorKind::Locked => Code::FailedPrecondition,
         ErrorKind::NotFound => Code::NotFound,
@@ -27,10 +31,11 @@ pub(crate) fn status(error: Error) -> Status {
         ErrorKind::Exhausted => Code::ResourceExhausted,
         ErrorKind::Internal => Code::Internal,
     };
-    Status::new(code, error.text)
+    Status::new(code, error.to_string())
 }
 
-pub(crate) fn vhost(given: &str) -> Result<Name, Status> {
+/// The virtual host that a request names. Empty means the default one.
+pub(crate) fn vhost(given: &str) -> Result<VhostName, Status> {
     name("vhost", if given.is_empty() { DEFAULT_VHOST } else { given })
 }
 
@@ -82,28 +87,15 @@ pub(crate) fn client_info<T>(request: &Request<T>) -> Option<ClientInfo> {
     Some(ClientInfo { ends: *request.extensions().get()?, protocol: Protocol::Grpc, properties: properties.into() })
 }
 
-/// Why the broker has cancelled a consumer.
-pub(crate) fn cancellation(line: &Line, queue: &str) -> Status {
-    match line.session.broker().read(|machine| machine.queue(line.session.vhost(), queue).is_some()) {
-        true => Status::permission_denied(format!("read access to queue '{queue}' has been taken away")),
-        false => Status::not_found(format!("queue '{queue}' was deleted")),
-    }
-}
-
 impl Service {
-    pub(crate) fn require_tag(&self, login: &Login, tag: &str) -> Result<(), Status> {
-        match self.broker.has_tag(login, tag) {
-            true => Ok(()),
-            false => Err(Status::permission_denied(format!("user '{}' does not have the tag '{tag}'", login.user()))),
-        }
-    }
-
-    pub(crate) fn of_administrator<T>(&self, request: Request<T>) -> Result<T, Status> {
+    /// The administrative operations that the caller may use, and the message.
+    pub(crate) fn admin<T>(&self, request: Request<T>) -> Result<(Admin, T), Status> {
         let (login, message) = logged_in(request)?;
-        self.require_tag(&login, "administrator").map(|()| message)
+        Ok((self.broker.admin(login), message))
     }
 
-    pub(crate) fn open(&self, login: &Login, vhost_name: &str) -> Result<Line, Status> {
-        self.broker.open_line(login, vhost(vhost_name)?).map_err(status)
+    /// Opens a session for one call.
+    pub(crate) fn open(&self, login: &Login, vhost_name: &str) -> Result<CallSession, Status> {
+        self.broker.open_call(login, vhost(vhost_name)?).map_err(status)
     }
 }

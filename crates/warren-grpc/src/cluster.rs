@@ -3,8 +3,9 @@
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use tonic::{Request, Response, Status};
-use warren_broker::{Broker, Build, MemberView, Role};
-use warren_core::NodeId;
+use warren_broker::Role;
+use warren_broker::admin::{self, MemberStatus};
+use warren_core::{Error, NodeId};
 use warren_proto::cluster_server::Cluster;
 use warren_proto::{
     BackupRequest, BackupResponse, ClusterStatus, FinishUpgradeRequest, GetStatusRequest, Member, RemoveMemberRequest,
@@ -14,9 +15,7 @@ use warren_proto::{
 use crate::Service;
 use crate::caller::status;
 
-fn member_to(view: MemberView, broker: &Broker) -> Member {
-    let alarms = broker.alarms_of(&view).unwrap_or_default();
-    let build = Build::of(&view);
+fn member_to(view: MemberStatus) -> Member {
     let role = match view.role {
         Role::Leader => member::Role::Leader,
         Role::Voter => member::Role::Voter,
@@ -25,29 +24,27 @@ fn member_to(view: MemberView, broker: &Broker) -> Member {
     Member {
         node: view.node.0,
         role: role.into(),
-        reachable: view.sighting.current().is_some(),
-        applied: view.sighting.status.map_or(0, |(_, status)| status.applied),
+        reachable: view.is_reachable,
+        applied: view.applied,
         address: view.address,
-        memory_alarm: alarms.memory,
-        disk_alarm: alarms.disk,
-        newest_version: build.as_ref().map_or(0, |build| build.newest_version.0),
-        build: build.map(|build| build.release.into()).unwrap_or_default(),
+        memory_alarm: view.alarms.memory,
+        disk_alarm: view.alarms.disk,
+        newest_version: view.build.as_ref().map_or(0, |build| build.newest_version.0),
+        build: view.build.map(|build| build.release.into()).unwrap_or_default(),
     }
 }
 
-impl Service {
-    fn cluster_status(&self) -> Response<ClusterStatus> {
-        let broker = &self.broker;
-        Response::new(ClusterStatus {
-            name: broker.read(|machine| machine.cluster_name().map(ToString::to_string)).unwrap_or_default(),
-            node: broker.node().0,
-            ready: broker.is_ready(),
-            term: broker.term(),
-            members: broker.members().into_iter().map(|view| member_to(view, broker)).collect(),
-            version: broker.version().0,
-            rollback_possible: broker.can_roll_back(),
-        })
-    }
+fn answer(outcome: Result<admin::ClusterStatus, Error>) -> Result<Response<ClusterStatus>, Status> {
+    let cluster = outcome.map_err(status)?;
+    Ok(Response::new(ClusterStatus {
+        name: cluster.name.map(String::from).unwrap_or_default(),
+        node: cluster.node.0,
+        ready: cluster.is_ready,
+        term: cluster.term,
+        members: cluster.members.into_iter().map(member_to).collect(),
+        version: cluster.version.0,
+        rollback_possible: cluster.can_roll_back,
+    }))
 }
 
 #[tonic::async_trait]
@@ -55,30 +52,32 @@ impl Cluster for Service {
     type BackupStream = BoxStream<'static, Result<BackupResponse, Status>>;
 
     async fn get_status(&self, request: Request<GetStatusRequest>) -> Result<Response<ClusterStatus>, Status> {
-        self.of_administrator(request).map(|_| self.cluster_status())
+        let (admin, _) = self.admin(request)?;
+        answer(admin.cluster_status())
     }
 
     async fn remove_member(&self, request: Request<RemoveMemberRequest>) -> Result<Response<ClusterStatus>, Status> {
-        let request = self.of_administrator(request)?;
-        self.broker.remove_member(NodeId(request.node)).await.map_err(status).map(|()| self.cluster_status())
+        let (admin, request) = self.admin(request)?;
+        answer(admin.remove_member(NodeId(request.node)).await)
     }
 
     async fn transfer_leadership(
         &self,
         request: Request<TransferLeadershipRequest>,
     ) -> Result<Response<ClusterStatus>, Status> {
-        let to = Some(self.of_administrator(request)?.node).filter(|node| *node != 0).map(NodeId);
-        self.broker.transfer_leadership(to).await.map_err(status).map(|()| self.cluster_status())
+        let (admin, request) = self.admin(request)?;
+        let to = (request.node != 0).then_some(NodeId(request.node));
+        answer(admin.transfer_leadership(to).await)
     }
 
     async fn finish_upgrade(&self, request: Request<FinishUpgradeRequest>) -> Result<Response<ClusterStatus>, Status> {
-        self.of_administrator(request)?;
-        self.broker.finish_upgrade().await.map_err(status).map(|()| self.cluster_status())
+        let (admin, _) = self.admin(request)?;
+        answer(admin.finish_upgrade().await)
     }
 
     async fn backup(&self, request: Request<BackupRequest>) -> Result<Response<Self::BackupStream>, Status> {
-        self.of_administrator(request)?;
-        let parts = self.broker.backup().await.map_err(status)?;
+        let (admin, _) = self.admin(request)?;
+        let parts = admin.backup().await.map_err(status)?;
         Ok(Response::new(parts.map(|data| Ok(BackupResponse { data })).boxed()))
     }
 }

@@ -6,8 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::Bytes;
 use tonic::Status;
-use warren_broker::{Incoming, redelivery_properties};
-use warren_core::Name;
+use warren_broker::Incoming;
 use warren_core::effect::Delivery;
 use warren_core::limits::{DURATION_MS, PROPERTIES_BYTES};
 use warren_core::message::wire::SHORT_MAX;
@@ -30,18 +29,19 @@ fn short(field: &str, text: &str) -> Result<Bytes, Status> {
     }
 }
 
-pub(crate) fn name(field: &str, text: &str) -> Result<Name, Status> {
+/// A name of any kind, which must fit an AMQP short string.
+pub(crate) fn name<N: for<'a> From<&'a str>>(field: &str, text: &str) -> Result<N, Status> {
     if text.len() > SHORT_MAX {
         short(field, text)?;
     }
-    Ok(text.into())
+    Ok(N::from(text))
 }
 
 fn narrow<T: TryFrom<N>, N: Display + Copy>(field: &str, number: N) -> Result<T, Status> {
     T::try_from(number).map_err(|_| invalid(field, format!("{number} is out of range")))
 }
 
-/// Rounded up, so that nothing comes early.
+/// A delay in milliseconds. It is rounded up, so that nothing comes early.
 pub(crate) fn delay_ms(given: prost_types::Duration) -> Result<u64, Status> {
     let ms = Duration::try_from(given).ok().map(|delay| delay.as_nanos().div_ceil(1_000_000));
     let within_limit = ms.filter(|ms| *ms <= DURATION_MS.into()).map(|ms| ms as u64);
@@ -117,7 +117,7 @@ fn properties_from(given: proto::Properties) -> Result<Properties, Status> {
     })
 }
 
-/// A message that has no trace context of its own gets the call's.
+/// Converts a published message. One that has no trace context of its own gets the call's.
 pub(crate) fn incoming(message: proto::Message, trace_context: &[(String, proto::Value)]) -> Result<Incoming, Status> {
     let mut given = message.properties.map(|given| *given).unwrap_or_default();
     if !given.headers.contains_key("traceparent") {
@@ -137,7 +137,8 @@ pub(crate) fn incoming(message: proto::Message, trace_context: &[(String, proto:
             format!("take {} bytes, and may take at most {PROPERTIES_BYTES}", encoded_properties.len()),
         ));
     }
-    let (exchange, routing_key) = (name("exchange", &message.exchange)?, short("routing_key", &message.routing_key)?);
+    let exchange = name("exchange", &message.exchange)?;
+    let routing_key = short("routing_key", &message.routing_key)?;
     Ok(Incoming { exchange, routing_key, properties, encoded_properties, body: message.body, mandatory: false })
 }
 
@@ -220,7 +221,8 @@ impl Exporter {
     }
 }
 
-pub(crate) fn required_name(field: &str, text: &str) -> Result<Name, Status> {
+/// A [`name`] that must not be empty.
+pub(crate) fn required_name<N: for<'a> From<&'a str>>(field: &str, text: &str) -> Result<N, Status> {
     if text.is_empty() { Err(invalid(field, "is required")) } else { name(field, text) }
 }
 
@@ -242,7 +244,7 @@ pub(crate) fn browsed_to(browsed: &Browsed) -> proto::BrowsedMessage {
     let time = |ms| (UNIX_EPOCH + Duration::from_millis(ms)).into();
     proto::BrowsedMessage {
         id: browsed.id.0,
-        message: message_to(&browsed.content, browsed.content.properties.clone()),
+        message: message_to(&browsed.content, browsed.content.encoded_amqp091_properties(None)),
         redelivered: browsed.returns > 0,
         enqueue_time: Some(time(browsed.enqueued_at_ms)),
         due_time: browsed.due_at_ms.map(time),
@@ -250,7 +252,7 @@ pub(crate) fn browsed_to(browsed: &Browsed) -> proto::BrowsedMessage {
 }
 
 pub(crate) fn delivery_to(delivery: &Delivery, ack_id: String) -> proto::Delivery {
-    let properties = redelivery_properties(delivery).unwrap_or_else(|| delivery.content.properties.clone());
+    let properties = delivery.encoded_amqp091_properties();
     proto::Delivery {
         ack_id,
         redelivered: delivery.returns > 0,

@@ -1,5 +1,8 @@
 //! The gRPC front. The public protobuf types stay in this crate, and it must not know about Raft or RocksDB.
 
+// A call's future nests tonic's, the broker's and Raft's, which is deeper than the compiler's default allows.
+#![recursion_limit = "256"]
+
 mod admin;
 mod caller;
 mod cluster;
@@ -56,8 +59,8 @@ async fn report_health(reporter: HealthReporter, broker: Arc<Broker>) -> Infalli
 /// Serves clients until the future is dropped. Health and reflection need no login.
 pub async fn listen(listener: Listener, broker: Arc<Broker>) -> Result<(), tonic::transport::Error> {
     let request_bytes = broker.max_message_bytes() as usize + REQUEST_SLACK_BYTES;
-    let (service, (reporter, health)) =
-        (Service { broker: broker.clone(), tls: listener.has_tls() }, tonic_health::server::health_reporter());
+    let service = Service { broker: broker.clone(), tls: listener.has_tls() };
+    let (reporter, health) = tonic_health::server::health_reporter();
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(warren_proto::DESCRIPTORS)

@@ -5,7 +5,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 use tracing::Instrument;
-use warren_core::command::{ReceiptAction, Verdict};
+use warren_core::command::{ReceiptAction, Settlement};
 use warren_proto::messaging_server::Messaging;
 use warren_proto::{
     AckRequest, ConsumeRequest, ConsumeResponse, ExtendRequest, NackRequest, PublishRequest, PublishResponse,
@@ -13,11 +13,11 @@ use warren_proto::{
 };
 
 use crate::Service;
-use crate::caller::{client_info, logged_in};
-use crate::consume::Consumer;
+use crate::caller::{client_info, logged_in, status};
+use crate::consume::consume;
 use crate::publish::{publish_all, trace_context};
 use crate::pull::{lease_ms, pull};
-use crate::receipt::{nack, present};
+use crate::receipt::{nack, settle};
 
 pub(crate) type Responses<T> = mpsc::Sender<Result<T, Status>>;
 
@@ -46,11 +46,10 @@ impl Messaging for Service {
     type ConsumeStream = ReceiverStream<Result<ConsumeResponse, Status>>;
 
     async fn publish(&self, request: Request<PublishRequest>) -> Result<Response<PublishResponse>, Status> {
-        let (trace_context, (login, request)) = (trace_context(&request), logged_in(request)?);
+        let trace_context = trace_context(&request);
+        let (login, request) = logged_in(request)?;
         // Waiting would hold the request in memory, however many of them came.
-        if let Some(reason) = self.broker.alarms().borrow().reason() {
-            return Err(Status::resource_exhausted(format!("publishing is blocked: a node is {reason}")));
-        }
+        self.broker.check_publishing().map_err(status)?;
         let (responses, mut response) = mpsc::channel(1);
         publish_all(self.clone(), login, None, trace_context, stream::iter([Ok(request)]).boxed(), responses).await?;
         response.recv().await.unwrap_or_else(|| Err(Status::internal("a publish had no result"))).map(Response::new)
@@ -60,8 +59,9 @@ impl Messaging for Service {
         &self,
         request: Request<Streaming<PublishRequest>>,
     ) -> Result<Response<Self::PublishStreamStream>, Status> {
-        let (client, trace_context, (login, requests)) =
-            (client_info(&request), trace_context(&request), logged_in(request)?);
+        let client = client_info(&request);
+        let trace_context = trace_context(&request);
+        let (login, requests) = logged_in(request)?;
         Ok(spawn_call(|responses| publish_all(self.clone(), login, client, trace_context, requests.boxed(), responses)))
     }
 
@@ -69,8 +69,9 @@ impl Messaging for Service {
         &self,
         request: Request<Streaming<ConsumeRequest>>,
     ) -> Result<Response<Self::ConsumeStream>, Status> {
-        let (client, (login, requests)) = (client_info(&request), logged_in(request)?);
-        Ok(spawn_call(|responses| Consumer::run(self.clone(), login, client, requests, responses)))
+        let client = client_info(&request);
+        let (login, requests) = logged_in(request)?;
+        Ok(spawn_call(|responses| consume(self.clone(), login, client, requests, responses)))
     }
 
     async fn pull(&self, request: Request<PullRequest>) -> Result<Response<PullResponse>, Status> {
@@ -80,7 +81,7 @@ impl Messaging for Service {
 
     async fn ack(&self, request: Request<AckRequest>) -> Result<Response<SettleResponse>, Status> {
         let (login, request) = logged_in(request)?;
-        present(self.open(&login, &request.vhost)?, request.ack_ids, ReceiptAction::Settle(Verdict::Ack))
+        settle(self.open(&login, &request.vhost)?, request.ack_ids, ReceiptAction::Settle(Settlement::Ack))
             .await
             .map(Response::new)
     }
@@ -88,12 +89,12 @@ impl Messaging for Service {
     async fn nack(&self, request: Request<NackRequest>) -> Result<Response<SettleResponse>, Status> {
         let (login, request) = logged_in(request)?;
         let action = nack(request.discard, request.delay)?;
-        present(self.open(&login, &request.vhost)?, request.ack_ids, action).await.map(Response::new)
+        settle(self.open(&login, &request.vhost)?, request.ack_ids, action).await.map(Response::new)
     }
 
     async fn extend(&self, request: Request<ExtendRequest>) -> Result<Response<SettleResponse>, Status> {
         let (login, request) = logged_in(request)?;
         let action = ReceiptAction::Extend { lease_ms: lease_ms(request.lease)? };
-        present(self.open(&login, &request.vhost)?, request.ack_ids, action).await.map(Response::new)
+        settle(self.open(&login, &request.vhost)?, request.ack_ids, action).await.map(Response::new)
     }
 }

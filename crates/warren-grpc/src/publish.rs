@@ -1,25 +1,17 @@
 //! Publishing a stream of requests, with many under way at once.
 
-use std::collections::VecDeque;
-
 use futures::StreamExt;
-use futures::future::OptionFuture;
 use futures::stream::BoxStream;
 use tonic::Status;
-use warren_broker::metrics::METRICS;
-use warren_broker::{Haste, Line, Login, channel_event};
-use warren_core::command::{ClientInfo, Request};
-use warren_core::effect::{ChannelEvent, Outcome};
-use warren_proto::{PublishRequest, PublishResponse, PublishResult, Value, publish_result, value};
+use warren_broker::{Login, PreparedMessage, Publisher};
+use warren_core::command::ClientInfo;
+use warren_core::effect::Outcome;
+use warren_proto::{Message, PublishRequest, PublishResponse, PublishResult, Value, publish_result, value};
 
 use crate::Service;
 use crate::caller::{status, vhost};
 use crate::convert::{delay_ms, incoming, invalid};
 use crate::messaging::Responses;
-
-const MESSAGES_PER_REQUEST: usize = 65_536;
-/// A client that reads no results is not read from either, past this many.
-const UNSENT_RESULTS: usize = 4 * MESSAGES_PER_REQUEST;
 
 /// The headers of W3C trace context that a call has as metadata.
 pub(crate) fn trace_context<T>(request: &tonic::Request<T>) -> Vec<(String, Value)> {
@@ -30,15 +22,7 @@ pub(crate) fn trace_context<T>(request: &tonic::Request<T>) -> Vec<(String, Valu
     ["traceparent", "tracestate"].into_iter().map_while(header).collect()
 }
 
-struct Publisher {
-    line: Line,
-    trace_context: Vec<(String, Value)>,
-    /// How many messages each unanswered request has.
-    sizes: VecDeque<usize>,
-    results: VecDeque<PublishResult>,
-}
-
-/// Only a stream has a `client`.
+/// Publishes each request, and answers them in order. Only a stream has a `client`.
 pub(crate) async fn publish_all(
     service: Service,
     login: Login,
@@ -47,98 +31,95 @@ pub(crate) async fn publish_all(
     mut requests: BoxStream<'static, Result<PublishRequest, Status>>,
     responses: Responses<PublishResponse>,
 ) -> Result<(), Status> {
-    let mut alarms = service.broker.alarms();
-    alarms.wait_for(|alarms| alarms.reason().is_none()).await.map(drop).ok();
+    service.broker.wait_until_unblocked().await;
     let Some(first) = requests.next().await.transpose()? else { return Ok(()) };
-    let mut publisher = Publisher {
-        line: service.open(&login, &first.vhost)?,
-        trace_context,
-        sizes: VecDeque::new(),
-        results: VecDeque::new(),
-    };
-    let _open = client.map(|client| {
-        publisher.line.session.introduce(client);
-        (METRICS.enter_channel(), METRICS.enter_publisher())
-    });
-    publisher.submit(first)?;
+    let mut publisher = service.broker.publisher(&login, vhost(&first.vhost)?).map_err(status)?;
+    if let Some(client) = client {
+        publisher.set_client_info(client);
+    }
+    submit(&mut publisher, first, &trace_context)?;
     // Set once no more is read. The requests before that point are still answered.
-    let mut ending = None;
+    let mut ending: Option<Result<(), Status>> = None;
     loop {
-        if let Some(ending) = ending.take_if(|_| publisher.sizes.is_empty()) {
+        if let Some(ending) = ending.take_if(|_| publisher.is_idle()) {
             return ending;
         }
-        publisher.line.session.flush();
-        let backpressure = publisher.line.session.backpressure();
-        let blocked = alarms.borrow_and_update().reason().is_some();
-        let reading = ending.is_none()
-            && backpressure.is_none()
-            && !blocked
-            && publisher.results.len() + publisher.sizes.len() < UNSENT_RESULTS;
+        publisher.flush();
+        let reading = ending.is_none() && publisher.has_room();
+        let answerable = publisher.has_outcomes();
         tokio::select! {
             biased;
-            Ok(slot) = responses.reserve(), if publisher.has_response() => slot.send(Ok(publisher.take_response())),
-            event = publisher.line.events.next() => match channel_event(event).map_err(status) {
-                Ok(Some(ChannelEvent::Published { outcome, count })) => publisher.record(outcome, count),
-                Ok(_) => {}
-                Err(status) => {
-                    while publisher.has_response() && responses.send(Ok(publisher.take_response())).await.is_ok() {}
-                    return Err(status);
-                }
+            Ok(slot) = responses.reserve(), if answerable => slot.send(Ok(take_response(&mut publisher))),
+            progress = publisher.progress() => if let Err(error) = progress {
+                send_finished(&mut publisher, &responses).await;
+                return Err(status(error));
             },
             request = requests.next(), if reading => {
-                ending = request.map_or(Some(Ok(())), |request| request.and_then(|request| publisher.submit(request)).err().map(Err));
+                ending = match request {
+                    Some(Ok(request)) => submit(&mut publisher, request, &trace_context).err().map(Err),
+                    Some(Err(status)) => Some(Err(status)),
+                    None => Some(Ok(())),
+                };
             }
-            Some(()) = OptionFuture::from(backpressure) => {}
-            _ = alarms.changed(), if blocked => {}
         }
     }
 }
 
-impl Publisher {
-    /// A request with an invalid or forbidden message publishes none.
-    fn submit(&mut self, request: PublishRequest) -> Result<(), Status> {
-        if vhost(&request.vhost)? != *self.line.session.vhost() {
-            return Err(invalid("vhost", "must be the same in every request of a stream"));
-        }
-        if request.messages.len() > MESSAGES_PER_REQUEST {
-            return Err(invalid("messages", format!("may be at most {MESSAGES_PER_REQUEST}")));
-        }
-        let prepared = request.messages.into_iter().enumerate().map(|(index, message)| {
-            let delay = message.delay;
-            let publish = incoming(message, &self.trace_context).and_then(|message| {
-                let persistent_by_default = message.properties.delivery_mode.is_none();
-                let mut publish = self.line.session.prepare(message, None).map_err(status)?;
-                publish.persistent |= persistent_by_default;
-                publish.delay_ms = delay.map_or(Ok(publish.delay_ms), delay_ms)?;
-                Ok(Request::Publish(publish))
-            });
-            publish.map_err(|error| Status::new(error.code(), format!("messages[{index}]: {}", error.message())))
-        });
-        let publishes: Vec<_> = prepared.collect::<Result<_, _>>()?;
-        let size = publishes.len();
-        self.line.request_all(Haste::Urgent, publishes).map_err(status)?;
-        METRICS.to_confirm.inc_by(size as u64);
-        self.sizes.push_back(size);
-        Ok(())
+/// Submits a request as one batch. One with an invalid or forbidden message publishes none.
+fn submit(publisher: &mut Publisher, request: PublishRequest, trace_context: &[(String, Value)]) -> Result<(), Status> {
+    if vhost(&request.vhost)? != *publisher.vhost() {
+        return Err(invalid("vhost", "must be the same in every request of a stream"));
     }
+    if request.messages.len() > Publisher::MESSAGES_PER_BATCH {
+        return Err(invalid("messages", format!("may be at most {}", Publisher::MESSAGES_PER_BATCH)));
+    }
+    let mut batch = Vec::with_capacity(request.messages.len());
+    for (index, message) in request.messages.into_iter().enumerate() {
+        let prepared = prepare(publisher, message, trace_context)
+            .map_err(|error| Status::new(error.code(), format!("messages[{index}]: {}", error.message())))?;
+        batch.push(prepared);
+    }
+    publisher.submit(batch).map_err(status)
+}
 
-    fn record(&mut self, outcome: Outcome, count: u32) {
-        if outcome != Outcome::Refused {
-            METRICS.confirmed.inc_by(count.into());
+/// Checks one message. Unlike in AMQP, one with no delivery mode is persistent.
+fn prepare(
+    publisher: &mut Publisher,
+    message: Message,
+    trace_context: &[(String, Value)],
+) -> Result<PreparedMessage, Status> {
+    let delay = message.delay;
+    let message = incoming(message, trace_context)?;
+    let has_delivery_mode = message.properties.delivery_mode.is_some();
+    let mut prepared = publisher.prepare(message).map_err(status)?;
+    if !has_delivery_mode {
+        prepared.make_persistent();
+    }
+    if let Some(delay) = delay {
+        prepared.set_delay_ms(delay_ms(delay)?);
+    }
+    Ok(prepared)
+}
+
+/// Answers the requests that were done before the session failed.
+async fn send_finished(publisher: &mut Publisher, responses: &Responses<PublishResponse>) {
+    while publisher.has_outcomes() {
+        let response = take_response(publisher);
+        if responses.send(Ok(response)).await.is_err() {
+            return;
         }
-        let outcome = match outcome {
-            Outcome::Routed => publish_result::Outcome::Routed,
-            Outcome::Unroutable => publish_result::Outcome::Unroutable,
-            Outcome::Refused => publish_result::Outcome::Refused,
-        };
-        self.results.extend(std::iter::repeat_n(PublishResult { outcome: outcome.into() }, count as usize));
     }
+}
 
-    fn has_response(&self) -> bool {
-        self.sizes.front().is_some_and(|size| *size <= self.results.len())
-    }
+fn take_response(publisher: &mut Publisher) -> PublishResponse {
+    PublishResponse { results: publisher.take_outcomes().map(result_to).collect() }
+}
 
-    fn take_response(&mut self) -> PublishResponse {
-        PublishResponse { results: self.results.drain(..self.sizes.pop_front().unwrap_or(0)).collect() }
-    }
+fn result_to(outcome: Outcome) -> PublishResult {
+    let outcome = match outcome {
+        Outcome::Routed => publish_result::Outcome::Routed,
+        Outcome::Unroutable => publish_result::Outcome::Unroutable,
+        Outcome::Refused => publish_result::Outcome::Refused,
+    };
+    PublishResult { outcome: outcome.into() }
 }

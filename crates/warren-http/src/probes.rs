@@ -37,8 +37,8 @@ async fn ready(State(broker): State<Arc<Broker>>) -> (StatusCode, &'static str) 
 }
 
 async fn scrape(broker: Arc<Broker>, endpoint: Endpoint) -> Response {
-    match tokio::task::spawn_blocking(move || broker.scrape(&endpoint)).await {
-        Ok(Ok(text)) => ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
-        _ => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    match broker.scrape(endpoint).await {
+        Ok(text) => ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }
 }

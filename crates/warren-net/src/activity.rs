@@ -23,13 +23,13 @@ pub struct Client {
     pub activity: Activity,
 }
 
-/// What a protocol tells of one socket's use.
+/// A record of one socket's use, which the protocol updates and the listener reads to find idle sockets.
 #[derive(Clone)]
 pub struct Activity(Arc<Shared>);
 
 struct Shared {
     state: Mutex<State>,
-    /// Of the task that reads or writes, which must learn that the socket is closed.
+    /// Wakes the task that reads or writes, which must learn that the socket is closed.
     waker: AtomicWaker,
 }
 
@@ -57,7 +57,7 @@ impl Activity {
         Self(Arc::new(Shared { state: Mutex::new(state), waker: AtomicWaker::new() }))
     }
 
-    /// For a connection that has logged in and whose protocol has keepalives. It may then be quiet for ever.
+    /// Marks a connection that has logged in and whose protocol has keepalives. It may then be quiet for ever.
     pub fn mark_logged_in(&self) {
         self.0.state.lock().is_logged_in = true;
     }
@@ -75,7 +75,7 @@ impl Activity {
         !state.is_logged_in && !state.is_closed
     }
 
-    /// `None` while a request is under way.
+    /// How long the socket has been idle. `None` while a request is under way.
     pub(crate) fn idle_for(&self) -> Option<Duration> {
         let state = self.0.state.lock();
         (state.requests == 0).then(|| state.used_at.elapsed())

@@ -23,16 +23,18 @@ use crate::activity::Admitted;
 use crate::quota::Place;
 use crate::{Activity, Client, Quota, ServerTls};
 
-/// After a failover, all of a node's clients connect at once.
+/// The length of the kernel's queue of connections to accept. After a failover, all of a node's clients connect at
+/// once.
 const BACKLOG: u32 = 4096;
 const TLS_HANDSHAKES: usize = 4096;
 const TLS_HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
-/// For a socket that has been closed to give up its place.
+/// The time that a socket which has been closed gets to give up its place.
 const EVICTION_TIME: Duration = Duration::from_millis(100);
 const FULL_LOG_INTERVAL: Duration = Duration::from_secs(60);
 
-/// Thousands of handshakes at once are seconds of arithmetic, behind which heartbeats and messages must not wait.
+/// A separate runtime for TLS handshakes. Thousands of handshakes at once are seconds of arithmetic, behind which
+/// heartbeats and messages must not wait.
 static HANDSHAKERS: LazyLock<Runtime> = LazyLock::new(|| {
     Builder::new_multi_thread().thread_name("tls").enable_time().build().expect("the process can start threads")
 });
@@ -42,7 +44,7 @@ static OVERFLOWS: LazyLock<IntCounterVec> = LazyLock::new(|| {
         .expect("the name is valid and used once")
 });
 
-/// Which sockets a port takes and keeps.
+/// The rules for which sockets a port accepts, and how long it keeps them.
 #[derive(Clone)]
 pub struct Admission {
     pub quota: Quota,
@@ -50,6 +52,7 @@ pub struct Admission {
     pub idle_timeout: Option<Duration>,
 }
 
+/// A listening TCP port, which does the TLS handshakes, keeps to its quota of sockets, and closes idle ones.
 pub struct Listener {
     tcp: TcpListener,
     tls: Option<ServerTls>,
@@ -62,6 +65,7 @@ pub struct Listener {
     overflows: IntCounter,
 }
 
+/// An accepted connection, with or without TLS.
 pub struct Socket(Either<Admitted, Box<TlsStream<Admitted>>>);
 
 impl Listener {

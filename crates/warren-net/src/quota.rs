@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// The sockets that one port may hold. Clones share them.
+/// A limit on the sockets that one port may hold. Clones share the same places.
 #[derive(Clone)]
 pub struct Quota(Vec<Arc<Semaphore>>);
 
@@ -16,7 +16,7 @@ impl Quota {
         Self(Vec::new()).part(sockets)
     }
 
-    /// A quota of its own, whose sockets also count against this one.
+    /// Makes a sub-quota, whose sockets also count against this one.
     pub fn part(&self, sockets: u64) -> Self {
         let own = Semaphore::new(sockets.min(Semaphore::MAX_PERMITS as u64) as usize);
         Self(self.0.iter().cloned().chain([Arc::new(own)]).collect())

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::watched::Watched;
 
-/// The first is the one in use. While it is being replaced, the others are accepted too.
+/// A list of shared secrets. The first is the one in use. While it is being replaced, the others are accepted too.
 #[derive(Clone)]
 pub struct Secrets(Arc<Watched<Vec<String>>>);
 
@@ -15,7 +15,7 @@ impl Secrets {
         Self(Watched::new(Vec::new(), move |_| Ok(secrets.clone())).expect("there is no file to fail"))
     }
 
-    /// One on each line. A change to the file takes effect within a second.
+    /// Reads the secrets from a file, one on each line. A change to the file takes effect within a second.
     pub fn from_file(path: &Path) -> io::Result<Self> {
         let lines = |contents: &[Vec<u8>]| {
             let text = str::from_utf8(&contents[0]).map_err(|_| io::Error::other("a secret must be UTF-8"))?;

@@ -14,14 +14,15 @@ use tokio_rustls::{TlsAcceptor, TlsConnector, client};
 
 use crate::watched::Watched;
 
+/// The paths of a node's certificate chain and private key, both in PEM.
 #[derive(Clone)]
 pub struct Identity {
-    /// The node's own first, then any intermediates.
+    /// The certificate chain: the node's own first, then any intermediates.
     pub certificate: PathBuf,
     pub key: PathBuf,
 }
 
-/// With the authorities that may have signed them.
+/// Whether a server asks clients for certificates, and if so, the authorities that may have signed them.
 #[derive(Clone)]
 pub enum ClientCertificates {
     Ignored,
@@ -40,7 +41,7 @@ fn certificates(pem: &[u8]) -> io::Result<Vec<CertificateDer<'static>>> {
     found.ok_or_else(|| io::Error::other("no certificate in PEM form"))
 }
 
-/// The parser's own error would quote the key.
+/// Parses a private key. It gives an error of its own, because the parser's would quote the key.
 fn private_key(pem: &[u8]) -> io::Result<PrivateKeyDer<'static>> {
     PrivateKeyDer::from_pem_slice(pem).map_err(|_| io::Error::other("no unencrypted private key in PEM form"))
 }
@@ -51,11 +52,12 @@ fn authorities(pem: &[u8]) -> io::Result<RootCertStore> {
     Ok(store)
 }
 
+/// A listener's TLS configuration, which is reloaded when its files change.
 #[derive(Clone)]
 pub struct ServerTls(Arc<Watched<ServerConfig>>);
 
 impl ServerTls {
-    /// `protocol` is offered by ALPN.
+    /// Loads the configuration from its files. `protocol` is offered by ALPN.
     pub fn new(identity: Identity, clients: ClientCertificates, protocol: Option<&'static str>) -> io::Result<Self> {
         let mut paths = vec![identity.certificate, identity.key];
         if let ClientCertificates::Optional(path) | ClientCertificates::Required(path) = &clients {
@@ -87,7 +89,8 @@ impl ServerTls {
     }
 }
 
-/// How a node calls another: it shows its own certificate, and checks that the other's is for the host it called.
+/// The TLS configuration for calling another node. The caller shows its own certificate, and checks that the other's is
+/// for the host it called.
 #[derive(Clone)]
 pub struct ClientTls(Arc<Watched<ClientConfig>>);
 
@@ -103,7 +106,7 @@ impl ClientTls {
         Watched::new(vec![identity.certificate, identity.key, authority], build).map(Self)
     }
 
-    /// `address` is `host:port`.
+    /// Opens a TLS connection to `address`, which is `host:port`.
     pub async fn connect(&self, address: &str) -> io::Result<client::TlsStream<TcpStream>> {
         let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;

@@ -12,6 +12,7 @@ const INTERVAL: Duration = Duration::from_millis(500);
 
 type Build<T> = dyn Fn(&[Vec<u8>]) -> io::Result<T> + Send + Sync;
 
+/// A value that is built from some files, and rebuilt when their contents change.
 pub(crate) struct Watched<T> {
     paths: Vec<PathBuf>,
     build: Box<Build<T>>,
@@ -40,7 +41,8 @@ impl<T> Watched<T> {
         }))
     }
 
-    /// Files that are missing or make no sense, as halfway through a renewal, leave the value as it was.
+    /// Returns the current value. Files that are missing or make no sense, as halfway through a renewal, leave the
+    /// value as it was.
     pub fn get(&self) -> Arc<T> {
         let mut state = self.state.lock();
         if state.read_at.elapsed() >= INTERVAL {

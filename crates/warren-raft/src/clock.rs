@@ -6,13 +6,14 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// Milliseconds since 1970.
+/// A source of wall-clock time, in milliseconds since 1970.
 pub type WallClock = Arc<dyn Fn() -> u64 + Send + Sync>;
 
 pub fn system_clock() -> WallClock {
     Arc::new(|| SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64))
 }
 
+/// The clock that a leader stamps entries with: one reading of the wall clock, advanced by the monotonic clock.
 pub(crate) struct LeaderClock {
     wall: WallClock,
     base: Mutex<Option<Base>>,
@@ -30,6 +31,7 @@ impl LeaderClock {
         Self { wall, base: Mutex::new(None) }
     }
 
+    /// Returns the time to stamp on an entry in `term`. It is never earlier than `last_stamp_ms`.
     pub fn now_ms(&self, term: u64, last_stamp_ms: u64) -> u64 {
         let mut base = self.base.lock();
         let running = base.filter(|base| base.term == term).map(|base| base.ms + base.at.elapsed().as_millis() as u64);

@@ -7,8 +7,9 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::types::RaftId;
-use crate::{MemberView, Replica};
+use crate::{Group, MemberView, Node};
 
+/// Records when this node last heard from a leader, and when it was last in step with a majority.
 #[derive(Default)]
 pub(crate) struct Contact {
     /// The leader whose heartbeat or entries came last, and when.
@@ -28,7 +29,35 @@ impl Contact {
     }
 }
 
-impl Replica {
+impl Node {
+    /// When a majority last answered, none of which followed a leader that this node has lost touch with.
+    pub fn reached_majority_at(&self) -> Option<Instant> {
+        let voters = self.voters();
+        let me = self.identity().raft_id;
+        let answers = |leader: &RaftId| {
+            voters.iter().any(|voter| voter.raft_id == *leader && voter.peer_status.current().is_some())
+        };
+        let own_leader = self.group.follows().filter(answers);
+        let agreed_at = |voter: &MemberView| {
+            let (asked_at, status) = voter.peer_status.status.as_ref()?;
+            let follows = status.health.as_ref()?.follows;
+            [None, Some(me), own_leader].contains(&follows).then_some(*asked_at)
+        };
+        let mut times: Vec<_> = voters.iter().filter_map(agreed_at).collect();
+        times.sort_unstable();
+        times.into_iter().nth_back(voters.len() / 2)
+    }
+
+    /// Whether the other voters that answer are a majority by themselves.
+    pub(crate) fn others_have_majority(&self) -> bool {
+        let me = self.identity().raft_id;
+        let voters = self.voters();
+        let answering = voters.iter().filter(|voter| voter.raft_id != me && voter.peer_status.current().is_some());
+        2 * answering.count() > voters.len()
+    }
+}
+
+impl Group {
     /// The leader that this node has lately heard from, which may be itself.
     pub(crate) fn follows(&self) -> Option<RaftId> {
         if self.is_leading() {
@@ -44,30 +73,5 @@ impl Replica {
             self.contact.mark_in_step(Instant::now());
         }
         *self.contact.in_step_at.lock()
-    }
-
-    /// When a majority last answered, none of which followed a leader that this node has lost touch with.
-    pub fn reached_majority_at(&self) -> Option<Instant> {
-        let voters = self.voters();
-        let me = self.identity().raft_id;
-        let answers =
-            |leader: &RaftId| voters.iter().any(|voter| voter.raft_id == *leader && voter.sighting.current().is_some());
-        let own_leader = self.follows().filter(answers);
-        let agreed_at = |voter: &MemberView| {
-            let (asked_at, status) = voter.sighting.status.as_ref()?;
-            let follows = status.health.as_ref()?.follows;
-            [None, Some(me), own_leader].contains(&follows).then_some(*asked_at)
-        };
-        let mut times: Vec<_> = voters.iter().filter_map(agreed_at).collect();
-        times.sort_unstable();
-        times.into_iter().nth_back(voters.len() / 2)
-    }
-
-    /// Whether the other voters that answer are a majority by themselves.
-    pub(crate) fn others_have_majority(&self) -> bool {
-        let me = self.identity().raft_id;
-        let voters = self.voters();
-        let answering = voters.iter().filter(|voter| voter.raft_id != me && voter.sighting.current().is_some());
-        2 * answering.count() > voters.len()
     }
 }

@@ -12,6 +12,7 @@ use crate::Timeouts;
 use crate::storage::Log;
 use crate::types::{LogId, RaftId, Vote};
 
+/// The extra checks that this node makes before it stands for election, votes or follows a leader.
 pub(crate) struct Elections {
     log: Log,
     /// A witness may answer only after this process has synced a later vote.
@@ -41,17 +42,19 @@ impl Elections {
         Self { vote_at_start: log.vote(), log, timeouts, state: Mutex::default() }
     }
 
+    /// Records that a member has synced its log up to `synced`. This node is then a *witness* of that.
     pub fn witness(&self, member: RaftId, synced: LogId) {
         let mut state = self.state.lock();
         let furthest = state.witnessed.entry(member).or_insert(synced);
         *furthest = synced.max(*furthest);
     }
 
+    /// Returns the furthest entry that this node has known the member to have synced.
     pub fn witnessed(&self, member: RaftId) -> Option<LogId> {
         self.state.lock().witnessed.get(&member).copied()
     }
 
-    /// Takes another node's word of how far this node's disk has been.
+    /// Handles a witness's report of how far this node had synced its log, and records any loss that it reveals.
     pub fn hear_witness(&self, synced: LogId) {
         // Only a later leader takes entries back, and an earlier process has then synced its vote.
         let had_later_leader = self.vote_at_start.is_some_and(|vote| vote.leader_id > synced.leader_id);
@@ -73,8 +76,8 @@ impl Elections {
         self.state.lock().has_asked_witnesses = true;
     }
 
-    /// Fails, with the reason, if this node must not take entries from the leader with this vote. A volume that has gone
-    /// back has forgotten its votes too, and could give a deposed leader a majority again.
+    /// Fails, with the reason, if this node must not take entries from the leader with this vote. A volume that has
+    /// gone back has forgotten its votes too, and could give a deposed leader a majority again.
     pub fn check_may_follow(&self, vote: Vote) -> Result<(), &'static str> {
         let state = self.state.lock();
         if !state.has_asked_witnesses {

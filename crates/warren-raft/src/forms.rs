@@ -12,7 +12,7 @@ use crate::types::{Entry, LogId, Member, Membership, RaftId, SnapshotMeta, Stamp
 
 type Decoded<T> = Result<T, DecodeError>;
 
-/// [`Convert`], for the types that are not Warren's and so cannot have it.
+/// The equivalent of [`Convert`] for types that are not Warren's, and so cannot implement it.
 pub(crate) trait RaftValue: Sized {
     type Form: Form;
 

@@ -6,11 +6,11 @@ use std::time::Duration;
 use openraft::LogIdOptionExt;
 use tokio::time::{Instant, sleep};
 
-use crate::{MemberView, Replica};
+use crate::{MemberView, Node};
 
 const STEP: Duration = Duration::from_millis(100);
-/// A restart does again all the work since the last checkpoint. Bytes say little about that: messages may be tiny, and
-/// a sweep's entries are empty.
+/// The time spent applying entries after which a checkpoint is due. A restart does again all the work since the last
+/// checkpoint. Bytes say little about that: messages may be tiny, and a sweep's entries are empty.
 const CHECKPOINT_WORK: Duration = Duration::from_millis(500);
 const CHECKPOINT_AGE: Duration = Duration::from_secs(10);
 /// A purge may flush the log, which copies the entries that are left. Those are fewest just after a checkpoint, so
@@ -18,27 +18,27 @@ const CHECKPOINT_AGE: Duration = Duration::from_secs(10);
 const PURGE_PAUSE: Duration = Duration::from_secs(1);
 const RECLAIM_INTERVAL: Duration = Duration::from_secs(5);
 
-impl Replica {
-    pub(crate) async fn keep_house(&self) -> Infallible {
+impl Node {
+    pub(crate) async fn compact(&self) -> Infallible {
         let reclaim = async {
             loop {
                 sleep(RECLAIM_INTERVAL).await;
-                self.log.reclaim().await;
-                let state = self.state.state.lock().clone();
-                state.reclaim(self.application.live_bytes()).await;
+                self.group.log.reclaim().await;
+                let state = self.group.state.state.lock().clone();
+                state.reclaim(self.group.application.live_bytes()).await;
             }
         };
         let note_committed = async {
             loop {
                 sleep(STEP).await;
-                self.log.note_committed();
+                self.group.log.note_committed();
             }
         };
         tokio::join!(self.trim_log(), reclaim, note_committed).0
     }
 
     async fn trim_log(&self) -> Infallible {
-        let progress = || (Instant::now(), self.log.appended_bytes(), *self.state.work.lock());
+        let progress = || (Instant::now(), self.group.log.appended_bytes(), *self.group.state.work.lock());
         let (mut at, mut at_bytes, mut at_work) = progress();
         loop {
             sleep(STEP).await;
@@ -49,38 +49,34 @@ impl Replica {
             {
                 (at, at_bytes, at_work) = (now, bytes, work);
                 // The answers come in meanwhile, and let the purge reach about as far as the checkpoint.
-                self.survey.hurry();
-                self.checkpoint().await;
+                self.monitor.hurry();
+                self.group.checkpoint().await;
             } else if now - at < PURGE_PAUSE {
                 continue;
             }
-            let (synced, purged) = self.metrics(|metrics| (metrics.snapshot.next_index(), metrics.purged.next_index()));
+            let (synced, purged) =
+                self.group.metrics(|metrics| (metrics.snapshot.next_index(), metrics.purged.next_index()));
             let needed = self.first_index_needed().min(synced);
             if needed > purged {
-                self.raft.trigger().purge_log(needed - 1).await.ok();
+                self.group.raft.trigger().purge_log(needed - 1).await.ok();
             }
         }
     }
 
-    /// Makes the state durable up to what has been applied. An idle node writes nothing.
-    pub(crate) async fn checkpoint(&self) {
-        let (applied, synced) = self.metrics(|metrics| (metrics.last_applied, metrics.snapshot));
-        if applied > synced && self.raft.trigger().snapshot().await.is_ok() {
-            self.raft.wait(Some(CHECKPOINT_AGE)).metrics(|metrics| metrics.snapshot > synced, "checkpoint").await.ok();
-        }
-    }
-
-    /// Any node may lead next, so each keeps what the slowest member lacks, within the limit.
+    /// Returns the first log index that must be kept. Any node may lead next, so each keeps what the slowest member
+    /// lacks, within the retention limit.
     fn first_index_needed(&self) -> u64 {
         let needed_by = |member: MemberView| {
             // One that answers is catching up. If the log after its snapshot were gone, it would need another.
-            let limit = match member.sighting.current() {
-                Some(_) => self.config.retention_bytes.saturating_mul(2).saturating_add(self.application.live_bytes()),
+            let limit = match member.peer_status.current() {
+                Some(_) => {
+                    self.config.retention_bytes.saturating_mul(2).saturating_add(self.group.application.live_bytes())
+                }
                 None => self.config.retention_bytes,
             };
             // What a member has logged but not applied may yet be overwritten.
-            let progress = member.sighting.status.map_or(0, |(_, status)| status.applied.min(status.logged));
-            progress.max(self.log.index_before(limit).map_or(0, |index| index + 1))
+            let progress = member.peer_status.status.map_or(0, |(_, status)| status.applied.min(status.logged));
+            progress.max(self.group.log.index_before(limit).map_or(0, |index| index + 1))
         };
         self.members().into_iter().map(needed_by).min().unwrap_or(0)
     }

@@ -1,4 +1,4 @@
-//! A leader that is in office but serves badly hands over.
+//! Transferring leadership away from a leader that is still in office but serves badly.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -6,18 +6,19 @@ use std::time::Duration;
 use openraft::LogIdOptionExt;
 use tokio::time::{Instant, sleep};
 
-use crate::{MemberView, Replica};
+use crate::{MemberView, Node};
 
 const STEP: Duration = Duration::from_millis(100);
 /// How long a leader must be slow, so that one hiccup moves nothing.
 const SLOW_FOR: Duration = Duration::from_secs(2);
 /// A successor's delay is at most this part of the leader's. When all are slow, a change would only add to it.
 const MUCH_FASTER: u32 = 4;
-/// The time that a handover gets before another is tried.
+/// The time that a leadership transfer gets before another is tried.
 const PAUSE: Duration = Duration::from_secs(1);
 
-impl Replica {
-    /// Measures this node's delay, which the others compare with theirs, and as leader gives way when it should.
+impl Node {
+    /// Measures this node's delay, which the others compare with theirs. As leader, transfers leadership when it
+    /// should.
     pub(crate) async fn watch_leadership(&self) -> Infallible {
         let (mut delay, mut slow_since, mut paused_until) = (Duration::ZERO, None, Instant::now());
         let mut to_apply = (0, Instant::now());
@@ -25,16 +26,16 @@ impl Replica {
             let began = Instant::now();
             sleep(STEP).await;
             let processor = began.elapsed().saturating_sub(STEP);
-            if self.metrics(|metrics| metrics.last_applied.next_index()) >= to_apply.0 {
-                to_apply = (self.log.committed().next_index(), Instant::now());
+            if self.group.metrics(|metrics| metrics.last_applied.next_index()) >= to_apply.0 {
+                to_apply = (self.group.log.committed().next_index(), Instant::now());
             }
             let state_machine = to_apply.1.elapsed();
-            delay = (4 * delay + processor.max(state_machine).max(self.log.delay())) / 5;
-            self.survey.set_delay(delay);
+            delay = (4 * delay + processor.max(state_machine).max(self.group.log.delay())) / 5;
+            self.monitor.set_delay(delay);
 
             let is_slow = delay >= self.timeouts().slow_leader;
             slow_since = slow_since.or(Some(began)).filter(|_| is_slow);
-            if !self.is_leading() || Instant::now() < paused_until {
+            if !self.group.is_leading() || Instant::now() < paused_until {
                 continue;
             }
             let has_been_slow = slow_since.is_some_and(|since| since.elapsed() >= SLOW_FOR);
@@ -44,29 +45,31 @@ impl Replica {
         }
     }
 
-    /// Behind a one-way cut, a leader's heartbeats keep it in office, though nobody can propose to it.
+    /// Transfers leadership if a majority cannot call this node. Behind a one-way network cut, a leader's heartbeats
+    /// keep it in office, though nobody can propose to it.
     async fn give_way_if_unreachable(&self) -> bool {
         let (me, voters) = (Some(self.identity().node), self.voters());
         let cut_off =
-            voters.iter().filter(|voter| voter.sighting.current().is_some_and(|status| status.cannot_call == me));
-        let gives_way = 2 * cut_off.count() > voters.len() && self.hand_over(None).await.is_ok();
+            voters.iter().filter(|voter| voter.peer_status.current().is_some_and(|status| status.cannot_call == me));
+        let gives_way = 2 * cut_off.count() > voters.len() && self.transfer_leadership_here(None).await.is_ok();
         if gives_way {
             tracing::warn!("handing over the leadership: a majority cannot call this node");
         }
         gives_way
     }
 
-    /// Only if a majority is faster, since the successor must be elected without this node's disk.
+    /// Transfers leadership to a faster node, but only if a majority is faster, since the successor must be elected
+    /// without this node's disk.
     async fn give_way_to_faster(&self, delay: Duration) -> bool {
         let voters = self.voters();
         let delay_of =
-            |voter: &MemberView| Some(Duration::from_millis(voter.sighting.current()?.health.as_ref()?.delay_ms));
+            |voter: &MemberView| Some(Duration::from_millis(voter.peer_status.current()?.health.as_ref()?.delay_ms));
         let delays = voters.iter().filter_map(|voter| Some((delay_of(voter)?, voter.node)));
         let faster: Vec<_> = delays.filter(|(theirs, _)| *theirs * MUCH_FASTER <= delay).collect();
         let Some((_, successor)) = faster.iter().min().filter(|_| 2 * faster.len() > voters.len()) else {
             return false;
         };
         tracing::warn!(%successor, ?delay, "handing over the leadership: this node's disk or processor is slow");
-        self.hand_over(Some(*successor)).await.is_ok()
+        self.transfer_leadership_here(Some(*successor)).await.is_ok()
     }
 }

@@ -16,29 +16,32 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout_at};
 use warren_format::peer::Call;
 
-use crate::replica::RETRY;
-use crate::{Frames, Replica};
+use crate::node::RETRY;
+use crate::{Frames, Node};
 
 /// A batch is sealed once it has reached this size.
 const BATCH_BYTES: usize = 512 << 10;
-/// More would shorten the wait for a place, but make batches smaller, and each costs an fsync on every node.
+/// The most batches that are under way at once. More would shorten the wait for a place, but make batches smaller, and
+/// each costs an fsync on every node.
 const IN_FLIGHT: usize = 2;
-/// Full batches gain nothing by waiting.
+/// The higher limit for full batches, which gain nothing by waiting.
 const FULL_IN_FLIGHT: usize = 8;
 /// Past this, [`Proposer::has_room`] asks every client of the node to wait.
 const PENDING_BYTES: usize = 32 << 20;
-/// Only for faults that nothing else reports.
+/// The wait before unapplied batches are sent again. It matters only for faults that nothing else reports.
 const RESEND_AFTER: Duration = Duration::from_secs(3);
-/// The longest that [`Haste::Leisurely`] submissions wait for company.
+/// The longest that [`Flush::Deferred`] submissions wait for others to share their batch.
 const LINGER: Duration = Duration::from_millis(10);
 
+/// How soon a submission must be sent to the leader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Haste {
+pub enum Flush {
     /// Nobody waits for it, so it is not worth an fsync of its own.
-    Leisurely,
-    Urgent,
+    Deferred,
+    Now,
 }
 
+/// Gathers this node's submissions into numbered batches, and sends them to the leader in order until they are applied.
 pub struct Proposer {
     /// Makes the start of the batch with a sequence number.
     header: Box<dyn Fn(u64) -> Vec<u8> + Send + Sync>,
@@ -103,22 +106,22 @@ impl Proposer {
     }
 
     /// Adds what `write` appends to the open batch. Returns that batch's sequence number, and the bytes added.
-    pub fn submit(&self, haste: Haste, write: impl FnOnce(&mut Vec<u8>)) -> (u64, usize) {
+    pub fn submit(&self, flush: Flush, write: impl FnOnce(&mut Vec<u8>)) -> (u64, usize) {
         let mut batches = self.batches.lock();
         let sequence = batches.open_sequence();
         let first = batches.open.is_empty();
         if first {
             batches.open = (self.header)(sequence);
         }
-        match haste {
-            Haste::Urgent => batches.lingers_until = None,
-            Haste::Leisurely if first => batches.lingers_until = Some(Instant::now() + LINGER),
-            Haste::Leisurely => {}
+        match flush {
+            Flush::Now => batches.lingers_until = None,
+            Flush::Deferred if first => batches.lingers_until = Some(Instant::now() + LINGER),
+            Flush::Deferred => {}
         }
         let before = batches.open.len();
         write(&mut batches.open);
         let (added, full) = (batches.open.len() - before, batches.open.len() >= BATCH_BYTES);
-        let sendable = full || (first || haste == Haste::Urgent) && batches.sealed.len() < IN_FLIGHT;
+        let sendable = full || (first || flush == Flush::Now) && batches.sealed.len() < IN_FLIGHT;
         if full {
             batches.seal();
         }
@@ -166,17 +169,18 @@ impl Proposer {
         self.wait_applied(sequence - u64::from(open_is_empty)).await;
     }
 
+    /// Whether clients may submit more, or should wait for pending batches to be applied.
     pub fn has_room(&self) -> bool {
         self.batches.lock().sealed_bytes < PENDING_BYTES
     }
 
     /// Sends until the future is dropped.
-    pub async fn run(self: &Arc<Self>, replica: &Replica) -> Infallible {
+    pub async fn run(self: &Arc<Self>, node: &Node) -> Infallible {
         loop {
             let call = Sending::begin(self);
             tokio::select! {
                 biased;
-                ended = replica.ask_leader::<()>(Call::Propose, call.batches()) => tracing::debug!(?ended, "proposing again"),
+                ended = node.ask_leader::<()>(Call::Propose, call.batches()) => tracing::debug!(?ended, "proposing again"),
                 () = self.stall() => tracing::warn!("no batch was applied for {RESEND_AFTER:?}: sending them again"),
             }
             drop(call);
@@ -247,17 +251,17 @@ mod tests {
         let proposer = Proposer::new(|sequence| vec![sequence as u8]);
         let call = Sending::begin(&proposer);
         let (mut batches, began) = (call.batches(), Instant::now());
-        let submit = |haste, byte| proposer.submit(haste, |batch| batch.push(byte));
+        let submit = |flush, byte| proposer.submit(flush, |batch| batch.push(byte));
 
-        submit(Haste::Leisurely, b'a');
+        submit(Flush::Deferred, b'a');
         assert_eq!(batches.next().now_or_never(), None);
-        submit(Haste::Urgent, b'b');
-        submit(Haste::Leisurely, b'c');
+        submit(Flush::Now, b'b');
+        submit(Flush::Deferred, b'c');
         assert_eq!(batches.next().now_or_never().flatten().unwrap(), b"\x01abc"[..]);
 
-        submit(Haste::Leisurely, b'd');
+        submit(Flush::Deferred, b'd');
         tokio::time::sleep(LINGER / 2).await;
-        submit(Haste::Leisurely, b'e');
+        submit(Flush::Deferred, b'e');
         assert_eq!(batches.next().await.unwrap(), b"\x02de"[..]);
         assert_eq!(began.elapsed(), LINGER);
     }

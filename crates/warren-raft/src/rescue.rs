@@ -9,23 +9,24 @@ use futures::{StreamExt, stream};
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
 use openraft::vote::RaftLeaderId;
 use openraft::{EntryPayload, LogIdOptionExt, RaftLogReader};
-use warren_core::NodeId;
 use warren_format::Version;
 use warren_format::file::{backup_header, backup_version};
+use warren_ids::NodeId;
 use warren_store::{Disk, Identity, StateDisk};
 
 use crate::peer::frames::{join_pieces, split_into_pieces};
 use crate::storage::{Applied, Log, SnapshotData, check_version, stage, too_new};
 use crate::types::{Entry, LogId, Member, Vote};
-use crate::{CallError, Frames, Replica, random};
+use crate::{CallError, Frames, Group, random};
 
-/// Above any real header, so that a file of another kind is not read to its end.
+/// The most that is read as a header. It is above any real one, and keeps a file of another kind from being read to its
+/// end.
 const HEADER_BYTES: u64 = 64;
-/// Above any real piece, so that a damaged length takes no more memory.
+/// The limit on a piece's size. It is above any real one, and keeps a damaged length from taking more memory.
 const PIECE_BYTES: u32 = 256 << 20;
 
-impl Replica {
-    /// The parts of a file that holds this replica's whole state, as it is now.
+impl Group {
+    /// Returns the parts of a backup file that holds this node's whole state, as it is now.
     pub async fn backup(&self) -> Result<Frames, CallError> {
         let snapshot = self.raft.get_snapshot().await.map_err(CallError::from_cause)?;
         let Some(SnapshotData::Outgoing(chunks)) = snapshot.map(|snapshot| snapshot.snapshot) else {
@@ -33,7 +34,7 @@ impl Replica {
         };
         let sized = |piece: Bytes| stream::iter([Bytes::copy_from_slice(&(piece.len() as u32).to_be_bytes()), piece]);
         // Read after the snapshot was taken, so nothing in that is newer.
-        let version = self.version();
+        let version = self.network.disk.version();
         Ok(stream::iter([backup_header(version).into()])
             .chain(split_into_pieces(chunks, version).flat_map(sized))
             .boxed())
@@ -48,7 +49,7 @@ pub struct Backup {
 }
 
 impl Backup {
-    /// Reads only the header.
+    /// Opens a backup, reading only its header.
     pub fn open(mut file: impl BufRead + Send + 'static) -> io::Result<Self> {
         let mut header = Vec::new();
         file.by_ref().take(HEADER_BYTES).read_until(b'\n', &mut header)?;
@@ -80,7 +81,7 @@ impl Backup {
     }
 }
 
-/// The disk of a stopped node.
+/// The disk of a stopped node, from which a cluster that has lost its majority can be recovered.
 pub struct Survivor {
     disk: Arc<dyn Disk>,
     log: Log,

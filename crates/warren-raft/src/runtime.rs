@@ -11,11 +11,12 @@ thread_local! {
     static RNG: RefCell<StdRng> = RefCell::new(StdRng::from_rng(&mut rand::rng()));
 }
 
-/// Makes every random choice of the replicas on this thread follow from `seed`.
+/// Makes every random choice of the nodes on this thread follow from `seed`.
 pub fn seed_thread(seed: u64) {
     RNG.set(StdRng::seed_from_u64(seed));
 }
 
+/// Returns a random number, which [`seed_thread`] makes repeatable.
 pub fn random() -> u64 {
     RNG.with_borrow_mut(|rng| rng.random())
 }
@@ -25,6 +26,7 @@ pub fn random() -> u64 {
 /// stretched to this, and each call sets its own in [`crate::peer`].
 const LEAST_CALL_LIMIT: Duration = Duration::from_secs(10);
 
+/// openraft's tokio runtime, with seedable randomness and longer limits on calls.
 #[derive(Debug)]
 pub(crate) struct Runtime(TokioRuntime);
 

@@ -6,16 +6,17 @@ use std::time::Duration;
 use tokio::time::sleep;
 use warren_store::Scrub;
 
-use crate::{MemberView, Replica, Status, Stop};
+use crate::{MemberView, Node, Status, Stop};
 
 /// How often a node that has found damage looks whether it can be spared.
 const MAJORITY_INTERVAL: Duration = Duration::from_secs(1);
 
+/// How fast the scrubber reads, and how long it rests between passes.
 #[derive(Clone, Copy, Debug)]
 pub struct ScrubPace {
     /// Zero turns the scrubber off.
     pub bytes_per_second: u64,
-    /// Before each pass.
+    /// The pause before each pass.
     pub pause: Duration,
 }
 
@@ -27,13 +28,13 @@ pub struct ScrubReport {
     pub found_damage: bool,
 }
 
-impl Replica {
+impl Node {
     pub fn scrub_report(&self) -> ScrubReport {
         *self.scrubbed.lock()
     }
 
-    /// Returns once it has found damage that the other nodes can heal. Until they can, the node serves what is whole:
-    /// to stop would take the cluster's majority away, or the only node.
+    /// Runs the scrubber, and returns once it has found damage that the other nodes can heal. Until they can, the node
+    /// serves what is whole: to stop would take the cluster's majority away, or the only node.
     pub(crate) async fn scrub(&self) -> Stop {
         if self.config.scrub.bytes_per_second == 0 {
             return std::future::pending().await;
@@ -57,23 +58,24 @@ impl Replica {
         Stop::Damaged(damage)
     }
 
-    /// Whether the other voters that answer are a majority, without those that will stop first. Damaged nodes take turns
-    /// by their numbers.
+    /// Whether the other voters that answer are a majority, without those that will stop first. Damaged nodes take
+    /// turns by their numbers.
     fn can_be_spared(&self) -> bool {
         let (me, voters) = (self.identity().node, self.voters());
         let stays = |voter: &&MemberView| {
             let is_damaged = |status: &Status| status.health.as_ref().is_some_and(|health| health.is_damaged);
-            voter.node != me && voter.sighting.current().is_some_and(|status| voter.node > me || !is_damaged(status))
+            voter.node != me && voter.peer_status.current().is_some_and(|status| voter.node > me || !is_damaged(status))
         };
         2 * voters.iter().filter(stays).count() > voters.len()
     }
 
     async fn scrub_once(&self) -> Result<(), String> {
-        self.scrub_database(|| self.log.disk()).await?;
-        self.scrub_database(|| self.state.state.lock().clone()).await
+        self.scrub_database(|| self.group.log.disk()).await?;
+        self.scrub_database(|| self.group.state.state.lock().clone()).await
     }
 
-    /// Takes the database anew for each part, so that a state that a snapshot has replaced is not kept on the disk.
+    /// Makes one pass over a database. Takes the database anew for each part, so that a state that a snapshot has
+    /// replaced is not kept on the disk.
     async fn scrub_database<D: Scrub + ?Sized>(&self, database: impl Fn() -> Arc<D>) -> Result<(), String> {
         let mut from = None;
         loop {

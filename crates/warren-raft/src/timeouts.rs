@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+/// The intervals and timeouts for heartbeats, elections and failure detection.
 #[derive(Clone, Copy, Debug)]
 pub struct Timeouts {
-    /// Between two heartbeats of the leader.
+    /// The interval between two heartbeats of the leader.
     pub heartbeat: Duration,
     /// The shortest election timeout. A follower first waits out the leader's lease, which is the longest, so a dead
     /// leader is replaced within three times this. Round trips must stay under half of the lease.
@@ -13,7 +14,7 @@ pub struct Timeouts {
     pub node: Duration,
     /// How long a node keeps its clients when it reaches a majority, but no leader whose log it keeps up with.
     pub stall: Duration,
-    /// The delay of a leader's disk or processor at which it hands over, if others are much faster.
+    /// The delay of a leader's disk or processor at which it transfers leadership, if others are much faster.
     pub slow_leader: Duration,
 }
 
@@ -35,7 +36,7 @@ impl Timeouts {
         self.election * 3 / 2
     }
 
-    /// A lost node is asked three times before it counts as silent.
+    /// The timeout for connecting, and for a status call. A lost node is asked three times before it counts as silent.
     pub(crate) fn status(self) -> Duration {
         self.node / 3
     }

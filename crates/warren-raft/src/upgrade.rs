@@ -7,16 +7,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use openraft::LogIdOptionExt;
 use tokio::time::{Instant, timeout};
-use warren_core::NodeId;
 use warren_format::Version;
 use warren_format::peer::{Call, Greeting};
+use warren_ids::NodeId;
 
-use crate::membership::CHANGE_TIMEOUT;
-use crate::{CallError, Replica, Status};
+use crate::group::CHANGE_TIMEOUT;
+use crate::{CallError, ChangeError, Node, Status};
 
-/// A node that is too old asks again several times a second.
+/// The least time between two logged refusals. A node that is too old asks again several times a second.
 const REFUSAL_LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The members that keep a cluster from switching to a version.
@@ -55,11 +54,17 @@ impl std::fmt::Display for Holdouts {
     }
 }
 
+impl From<Holdouts> for ChangeError {
+    fn from(holdouts: Holdouts) -> Self {
+        Self::Refused(holdouts.to_string())
+    }
+}
+
 fn too_old(newest: Version, version: Version) -> String {
     format!("build knows only up to version {newest}, but the cluster is on version {version}: upgrade Warren")
 }
 
-impl Replica {
+impl Node {
     /// The version that this node writes and sends in: the cluster's, as far as it has learnt.
     pub fn version(&self) -> Version {
         self.disk.version()
@@ -91,61 +96,45 @@ impl Replica {
         Ok(())
     }
 
-    /// Whether every member knows the version, by its latest answer to the survey.
+    /// Checks that every member knows the version, by its latest answer to the peer monitor.
     pub fn check_members_know(&self, version: Version) -> Result<(), Holdouts> {
         let members = self.members().into_iter();
         Holdouts::check(
             version,
-            members.map(|member| (member.node, member.sighting.current().map(|status| status.newest))),
+            members.map(|member| (member.node, member.peer_status.current().map(|status| status.newest))),
         )
     }
 
-    /// Whether every member knows the version, by asking each now.
+    /// Checks that every member knows the version, by asking each now.
     pub async fn ask_members_know(&self, version: Version) -> Result<(), Holdouts> {
         let mut answers = self.poll_members().await;
         answers.sort_by_key(|(node, _)| *node);
         Holdouts::check(version, answers.into_iter().map(|(node, status)| (node, status.map(|status| status.newest))))
     }
 
-    /// Has the leader commit `entry`, by which the application switches to version `to`. The inner error is a refusal.
-    pub async fn switch(&self, to: Version, entry: impl Into<Bytes>) -> Result<Result<(), String>, CallError> {
+    /// Has the leader commit `entry`, by which the application switches to version `to`.
+    pub async fn switch(&self, to: Version, entry: impl Into<Bytes>) -> Result<(), ChangeError> {
         // The leader asks again, but could not read the call if it were one of them.
-        if let Err(holdouts) = self.ask_members_know(to).await {
-            return Ok(Err(holdouts.to_string()));
-        }
-        self.ask_leader(Call::Switch { to, entry: entry.into() }, stream::empty().boxed()).await
+        self.ask_members_know(to).await?;
+        self.ask_leader_to_change(Call::Switch { to, entry: entry.into() }).await
     }
 
-    /// On the leader. The lock keeps an old node from being admitted between the question and the entry.
-    pub(crate) async fn commit_switch(&self, to: Version, entry: Bytes) -> Result<Result<(), String>, CallError> {
-        let _one_at_a_time = self.changing_members.lock().await;
-        self.apply_whole_log().await?;
-        if self.application.version() >= to {
-            return Ok(Ok(()));
+    /// On the leader: asks the members, and commits the switch. The lock keeps an old node from being admitted between
+    /// the question and the entry.
+    pub(crate) async fn commit_switch(&self, to: Version, entry: Bytes) -> Result<(), ChangeError> {
+        let _one_at_a_time = self.group.changing_members.lock().await;
+        self.group.apply_whole_log().await?;
+        if self.group.application.version() >= to {
+            return Ok(());
         }
-        let membership = || self.metrics(|metrics| *metrics.membership_config.log_id());
+        let membership = || self.group.metrics(|metrics| *metrics.membership_config.log_id());
         let asked = membership();
-        if let Err(holdouts) = self.ask_members_know(to).await {
-            return Ok(Err(holdouts.to_string()));
-        }
+        self.ask_members_know(to).await?;
         // Only if another node has led meanwhile.
         if membership() != asked {
-            return Err(CallError::from_cause("the members have changed"));
+            return Err(CallError::from_cause("the members have changed").into());
         }
-        let committed = timeout(CHANGE_TIMEOUT, self.append_all(stream::iter([entry]).boxed())).await;
-        committed.map_err(|_| CallError::from_cause("no majority has agreed in time"))?.map(Ok)
-    }
-
-    /// Waits until all that is in the log now has been applied. A switch or an admission that has timed out, or that
-    /// an earlier leader began, has then either happened or never will.
-    pub(crate) async fn apply_whole_log(&self) -> Result<(), CallError> {
-        // Any call to the core comes after the writes that were sent to it before.
-        self.raft.is_initialized().await.map_err(CallError::from_cause)?;
-        let end = self.metrics(|metrics| metrics.last_log_index).map_or(0, |last| last + 1);
-        let end = end.max(self.log.last().next_index());
-        let wait = self.raft.wait(Some(CHANGE_TIMEOUT));
-        let applied =
-            wait.metrics(|metrics| metrics.last_applied.next_index() >= end, "the whole log is applied").await;
-        applied.map(drop).map_err(|_| CallError::from_cause("no majority has agreed in time"))
+        let committed = timeout(CHANGE_TIMEOUT, self.group.append_all(stream::iter([entry]).boxed())).await;
+        Ok(committed.map_err(|_| CallError::from_cause("no majority has agreed in time"))??)
     }
 }

@@ -7,47 +7,47 @@ use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
 use parking_lot::Mutex;
-use warren_broker::{Broker, Line};
-use warren_core::command::{BindingSpec, Consume, ConsumerKind, Publish, Request, Scope, Settle, Target, Verdict};
+use warren_broker::{Broker, CallSession};
+use warren_core::command::{Consume, ConsumerKind, Publish, Request, Scope, Settle, Settlement};
 use warren_core::effect::{ChannelEvent, Delivery, Outcome, Reply};
 use warren_core::message::{Content, Properties, Table, Value};
-use warren_core::queue::QueueSpec;
-use warren_core::{Error, ErrorKind, MessageId, NodeId};
+use warren_core::spec::{BindingSpec, QueueSpec, Target};
+use warren_core::{Error, ErrorKind, MessageId, NodeId, operation};
 
 use crate::cluster::{Cluster, log_in};
 use crate::dice::{one_in, pause_ms, pick, within};
 use crate::ledger::{Copy, DEAD, EXPIRING, LEFT, Label, Ledger, RIGHT};
 use crate::once::{self, OnceLedger};
 
-pub async fn open_line(broker: &Arc<Broker>) -> Result<Line, Error> {
-    broker.open_line(&log_in(broker).await?, "/".into())
+pub async fn open_call(broker: &Arc<Broker>) -> Result<CallSession, Error> {
+    broker.open_call(&log_in(broker).await?, "/".into())
 }
 
-pub async fn declare(line: &mut Line, name: &str, durable: bool, arguments: Table) -> Result<(), Error> {
+pub async fn declare(client: &mut CallSession, name: &str, durable: bool, arguments: Table) -> Result<(), Error> {
     let spec = QueueSpec { name: name.into(), durable, arguments, ..QueueSpec::default() };
-    line.call(Request::DeclareQueue(Box::new(spec))).await.map(drop)
+    client.call(operation::declare_queue(spec)).await.map(drop)
 }
 
-pub async fn declare_topology(line: &mut Line) -> Result<(), Error> {
+pub async fn declare_topology(client: &mut CallSession) -> Result<(), Error> {
     let dying = || [("x-dead-letter-exchange", "".into()), ("x-dead-letter-routing-key", DEAD.into())].into_iter();
-    declare(line, DEAD, true, Table::default()).await?;
-    declare(line, EXPIRING, true, dying().chain([("x-message-ttl", Value::I32(150))]).collect()).await?;
+    declare(client, DEAD, true, Table::default()).await?;
+    declare(client, EXPIRING, true, dying().chain([("x-message-ttl", Value::I32(150))]).collect()).await?;
     for queue in [LEFT, RIGHT] {
-        declare(line, queue, true, dying().collect()).await?;
+        declare(client, queue, true, dying().collect()).await?;
         let binding = BindingSpec {
             source: "amq.fanout".into(),
             target: Target::Queue(queue.into()),
             key: "".into(),
             arguments: Table::default(),
         };
-        line.call(Request::Bind(Box::new(binding))).await?;
+        client.call(operation::bind(binding)).await?;
     }
-    once::declare_queues(line).await
+    once::declare_queues(client).await
 }
 
-pub async fn start_consumer(line: &mut Line, queue: &str, prefetch: u32) -> Result<(), Error> {
+pub async fn start_consumer(client: &mut CallSession, queue: &str, prefetch: u32) -> Result<(), Error> {
     let consume = Consume {
-        consumer: line.session.next_serial(),
+        consumer: client.session.next_serial(),
         queue: queue.into(),
         tag: "c".into(),
         prefetch,
@@ -56,7 +56,7 @@ pub async fn start_consumer(line: &mut Line, queue: &str, prefetch: u32) -> Resu
         arguments: Table::default(),
         kind: ConsumerKind::Channel,
     };
-    line.call(Request::Consume(Box::new(consume))).await.map(drop)
+    client.call(operation::consume(consume)).await
 }
 
 pub fn publish(exchange: &str, key: &'static str, body: Bytes, persistent: bool) -> Publish {
@@ -103,8 +103,8 @@ impl Clients {
         let hung_at = self.cluster.with_node(node, |node| node.hung_at);
         let has_just_hung = hung_at.is_some_and(|at| at.elapsed() < Duration::from_secs(10));
         let is_the_troubled_node =
-            reason.text.contains("shutdown") || has_just_hung && reason.text.contains("fell behind");
-        reason.kind == ErrorKind::Forced && (!self.gentle || is_the_troubled_node)
+            reason.to_string().contains("shutdown") || has_just_hung && reason.to_string().contains("fell behind");
+        reason.kind() == ErrorKind::Forced && (!self.gentle || is_the_troubled_node)
     }
 
     /// Does the job on one node after another.
@@ -113,30 +113,32 @@ impl Clients {
             pause_ms(1..200).await;
             let Some((broker, crashed)) = self.cluster.broker(pick(&self.cluster.ids())) else { continue };
             let work = async {
-                let Ok(line) = open_line(&broker).await else { return Ok(()) };
+                let Ok(client) = open_call(&broker).await else { return Ok(()) };
                 match job {
-                    Job::Publish => self.publish(line).await,
-                    Job::Consume(queue) => self.consume(line, queue).await,
-                    Job::PublishOnce => self.publish_once(line).await,
-                    Job::ConsumeOnce => self.consume_once(line).await,
-                    Job::Operate => self.operate(line).await,
+                    Job::Publish => self.publish(client).await,
+                    Job::Consume(queue) => self.consume(client, queue).await,
+                    Job::PublishOnce => self.publish_once(client).await,
+                    Job::ConsumeOnce => self.consume_once(client).await,
+                    Job::Operate => self.operate(client).await,
                 }
             };
             match crashed.run_until_cancelled(work).await {
-                Some(Err(error)) if !self.may_close_clients(broker.node(), &error) => {
-                    self.ledger.lock().break_promise(format!("a client of node {} was closed: {error}", broker.node()));
+                Some(Err(error)) if !self.may_close_clients(broker.node_id(), &error) => {
+                    self.ledger
+                        .lock()
+                        .break_promise(format!("a client of node {} was closed: {error}", broker.node_id()));
                 }
                 _ => {}
             }
         }
     }
 
-    async fn publish(&self, mut line: Line) -> Result<(), Error> {
+    async fn publish(&self, mut client: CallSession) -> Result<(), Error> {
         let (mut label, mut unconfirmed) = (Label { channel: warren_raft::random(), sequence: 0 }, VecDeque::new());
         while !(self.is_draining() && unconfirmed.is_empty()) {
             tokio::select! {
                 biased;
-                event = line.next() => {
+                event = client.next() => {
                     let count = match event? {
                         ChannelEvent::Published { outcome: Outcome::Routed, count } => count as usize,
                         ChannelEvent::Replied(Reply::Committed(_)) => 1,
@@ -150,7 +152,7 @@ impl Clients {
                 () = pause_ms(0..120), if unconfirmed.len() < 30 && !self.is_draining() => {
                     for _ in 0..within(1..4) {
                         label.sequence += 1;
-                        line.request(self.compose(label))?;
+                        client.request(self.compose(label))?;
                         unconfirmed.push_back(label);
                     }
                 }
@@ -177,13 +179,13 @@ impl Clients {
         request
     }
 
-    async fn consume(&self, mut line: Line, queue: &'static str) -> Result<(), Error> {
-        start_consumer(&mut line, queue, pick(&[0, 1, 20])).await?;
+    async fn consume(&self, mut client: CallSession, queue: &'static str) -> Result<(), Error> {
+        start_consumer(&mut client, queue, pick(&[0, 1, 20])).await?;
         let (mut held, mut newest) = (VecDeque::new(), MessageId::default());
         loop {
             tokio::select! {
                 biased;
-                event = line.next() => {
+                event = client.next() => {
                     let ChannelEvent::Delivered { delivery, .. } = event? else { continue };
                     let copy = identify(queue, &delivery);
                     let mut ledger = self.ledger.lock();
@@ -191,7 +193,7 @@ impl Clients {
                     if delivery.returns == 0 && std::mem::replace(&mut newest, delivery.message) > delivery.message {
                         ledger.break_promise(format!("{copy:?} was delivered out of order"));
                     }
-                    line.session.refill(delivery.cost);
+                    client.session.refill(delivery.cost);
                     held.push_back((copy, delivery));
                 }
                 () = pause_ms(0..80), if !held.is_empty() => {
@@ -199,31 +201,31 @@ impl Clients {
                         return Ok(());
                     }
                     for (copy, Delivery { tag, message, .. }) in held.drain(..within(1..held.len() as u64 + 1) as usize) {
-                        let verdict = self.decide(copy, queue == DEAD);
-                        line.request(Request::Settle(Settle { verdict, scope: Scope::From(tag), tag, message: Some(message) }))?;
+                        let settlement = self.decide(copy, queue == DEAD);
+                        client.request(Request::Settle(Settle { settlement, scope: Scope::From(tag), tag, message: Some(message) }))?;
                     }
                 }
             }
         }
     }
 
-    fn decide(&self, copy: Copy, dead: bool) -> Verdict {
+    fn decide(&self, copy: Copy, dead: bool) -> Settlement {
         match within(0..10) {
-            0 if !self.is_draining() => Verdict::Nack { requeue: true },
+            0 if !self.is_draining() => Settlement::Nack { requeue: true },
             1 if !dead => {
                 self.ledger.lock().settled(copy, dead, false);
-                Verdict::Reject { requeue: false }
+                Settlement::Reject { requeue: false }
             }
             _ => {
                 self.ledger.lock().settled(copy, dead, true);
-                Verdict::Ack
+                Settlement::Ack
             }
         }
     }
 }
 
 fn identify(queue: &'static str, delivery: &Delivery) -> Copy {
-    let headers = delivery.content.decoded_properties().headers.unwrap_or_default();
+    let headers = delivery.content.amqp091_properties().headers.unwrap_or_default();
     let died_in = headers.get("x-first-death-queue").and_then(Value::as_str);
     let mut body = delivery.content.body.clone();
     let label = Label { channel: body.get_u64(), sequence: body.get_u64() };

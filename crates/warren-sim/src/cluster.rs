@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 use warren_broker::{Broker, Credentials, Hashing, Login};
-use warren_core::access::User;
+use warren_core::spec::User;
 use warren_core::{Error, NodeId, Version};
 use warren_raft::{Peers, ScrubPace, Stop, Timeouts};
 
@@ -18,7 +18,7 @@ use crate::dice::pick;
 use crate::disk::{Platter, SimDisk};
 use crate::network::{Listener, Network, Port};
 use crate::upgrade::Upgrade;
-use warren_core::storage::stored_version;
+use warren_kv::stored_version;
 
 pub struct Process {
     pub broker: Arc<Broker>,
@@ -81,7 +81,7 @@ impl Cluster {
     }
 
     pub fn leader(&self) -> Option<NodeId> {
-        self.ids().into_iter().find(|id| self.broker(*id).is_some_and(|(broker, _)| broker.replica().is_leading()))
+        self.ids().into_iter().find(|id| self.broker(*id).is_some_and(|(broker, _)| broker.node().group().is_leading()))
     }
 
     pub fn with_node<T>(&self, id: NodeId, change: impl FnOnce(&mut Node) -> T) -> T {
@@ -144,6 +144,7 @@ impl Cluster {
             definitions: None,
             unstored_bytes: pick(&[0, 5_000, 16 << 20]),
             finish_upgrade_after: Duration::from_secs(pick(&[2, 3600, 3600, 3600, 3600, 3600])),
+            machine_runtime: tokio::runtime::Handle::current(),
         };
         let span = tracing::info_span!("node", %id);
         let started = Broker::start(config, replication, Arc::new(disk.clone())).instrument(span.clone()).await;
@@ -151,7 +152,7 @@ impl Cluster {
         self.network
             .lock()
             .listeners
-            .insert(id, Listener { replica: broker.replica().clone(), crashed: crashed.clone(), platter });
+            .insert(id, Listener { replica: broker.node().clone(), crashed: crashed.clone(), platter });
         self.with_node(id, |node| {
             node.process = Some(Process { broker: broker.clone(), disk, crashed: crashed.clone() })
         });
@@ -173,7 +174,7 @@ impl Cluster {
                 Some(Stop::Failed(cause)) => assert!(cause.contains("stopped"), "node {id} has failed: {cause}"),
                 Some(Stop::Damaged(cause) | Stop::Disputed(cause)) => panic!("node {id} has given up: {cause}"),
             }
-            broker.replica().abandon().await;
+            broker.node().group().abandon().await;
         };
         tokio::spawn(run.instrument(span));
         Ok(())

@@ -11,10 +11,10 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
-use warren_core::storage::{Changes, Key, MemoryStorage, Storage};
 use warren_core::{NodeId, Version};
 use warren_format::{decode, log};
-use warren_store::{Chunk, Disk, Identity, LogChange, LogDisk, Note, OnSynced, Scrub, Scrubbed, StateDisk};
+use warren_kv::{Changes, Key, MemoryStorage, Storage};
+use warren_store::{Chunk, Disk, Identity, LogChange, LogDisk, LogMeta, OnSynced, Scrub, Scrubbed, StateDisk};
 
 use crate::dice::{pause_ms, within};
 use crate::upgrade::Upgrade;
@@ -26,7 +26,7 @@ pub struct Platter {
     pub identity: Identity,
     pub version: Version,
     entries: BTreeMap<u64, Vec<u8>>,
-    notes: BTreeMap<Note, Vec<u8>>,
+    notes: BTreeMap<LogMeta, Vec<u8>>,
     pub state: Arc<MemoryStorage>,
 }
 
@@ -63,7 +63,7 @@ impl Platter {
 
     /// The term and the candidate of the vote that a crash would leave.
     pub fn synced_vote(&self) -> Option<(u64, u64)> {
-        let vote: log::Vote = decode(self.notes.get(&Note::Vote)?).expect("a vote decodes");
+        let vote: log::Vote = decode(self.notes.get(&LogMeta::Vote)?).expect("a vote decodes");
         Some((vote.leader.term, vote.leader.raft_id))
     }
 
@@ -72,7 +72,7 @@ impl Platter {
             match change {
                 LogChange::Append(index, entry) => drop(self.entries.insert(index, entry)),
                 LogChange::Remove(indexes) => self.entries.retain(|index, _| !indexes.contains(index)),
-                LogChange::Note(note, value) => drop(self.notes.insert(note, value)),
+                LogChange::Meta(note, value) => drop(self.notes.insert(note, value)),
             }
         }
     }
@@ -189,7 +189,7 @@ impl Disk for SimDisk {
 impl LogDisk for SimDisk {
     fn submit(&self, changes: Vec<LogChange>, on_synced: OnSynced) {
         for change in &changes {
-            if let LogChange::Append(_, bytes) | LogChange::Note(_, bytes) = change {
+            if let LogChange::Append(_, bytes) | LogChange::Meta(_, bytes) = change {
                 self.0.upgrade.check_readable("a write to the log", bytes);
             }
         }
@@ -208,7 +208,7 @@ impl LogDisk for SimDisk {
         });
     }
 
-    fn note(&self, note: Note) -> Option<Vec<u8>> {
+    fn note(&self, note: LogMeta) -> Option<Vec<u8>> {
         self.0.platter.lock().notes.get(&note).cloned()
     }
 

@@ -5,11 +5,10 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 use warren_amqp::codec::{LongBytes, Method, PROTOCOL_HEADER, ShortBytes, write_content, write_method};
-use warren_core::command::Request;
 use warren_core::message::{Properties, Table, Value};
 use warren_core::{Name, NodeId, Version};
 
-use crate::clients::open_line;
+use crate::clients::open_call;
 use crate::cluster::Cluster;
 
 /// What a client sends up to an open channel 1.
@@ -150,10 +149,10 @@ pub fn converse(inputs: &[&[u8]]) -> Vec<u8> {
             let talk = async { tokio::join!(serve, write, reader.read_to_end(&mut answers)).2 };
             timeout(Duration::from_secs(600), talk).await.expect("the connection ends with its socket").ok();
         }
-        let mut line = open_line(&broker).await.expect("the node takes a new client");
-        line.call(Request::Barrier).await.expect("the node answers it");
+        let mut client = open_call(&broker).await.expect("the node takes a new client");
+        client.call(warren_core::operation::barrier()).await.expect("the node answers it");
         assert_eq!(
-            broker.read(|machine| machine.queues().map(|queue| queue.unacked + queue.consumers).sum::<u64>()),
+            broker.query(|machine| machine.queues().map(|queue| queue.unacked + queue.consumers).sum::<u64>()).await,
             0
         );
         answers

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use warren_core::NodeId;
 use warren_format::decode;
 use warren_format::peer::{Call, Envelope, VoteReply};
-use warren_raft::{CallError, Frames, Lane, Replica, Replies, Transport};
+use warren_raft::{CallError, Frames, Replies, TrafficClass, Transport};
 
 use crate::dice::{one_in, pause_ms};
 use crate::disk::Platter;
@@ -26,7 +26,7 @@ const KEEPALIVE: Duration = Duration::from_secs(4);
 /// A process that answers calls.
 #[derive(Clone)]
 pub struct Listener {
-    pub replica: Arc<Replica>,
+    pub replica: Arc<warren_raft::Node>,
     pub crashed: CancellationToken,
     pub platter: Arc<Mutex<Platter>>,
 }
@@ -78,7 +78,7 @@ struct Link {
 
 impl Link {
     /// Takes the time that one frame does.
-    async fn cross(&self, patience: Duration) -> Result<(), CallError> {
+    async fn cross(&self, timeout: Duration) -> Result<(), CallError> {
         let (delay_ms, unreliable) = {
             let network = self.network.lock();
             (network.extra_delay_ms, network.unreliable)
@@ -86,7 +86,7 @@ impl Link {
         pause_ms(0..2 + delay_ms).await;
         let began = Instant::now();
         while self.network.lock().cuts.contains(&self.ends) {
-            if began.elapsed() > patience {
+            if began.elapsed() > timeout {
                 return Err(CallError::Failed("timed out".into()));
             }
             sleep(Duration::from_millis(50)).await;
@@ -120,7 +120,7 @@ async fn repeat(link: Link, frames: Arc<Mutex<Vec<Bytes>>>) {
 
 #[async_trait]
 impl Transport for Port {
-    async fn exchange(&self, address: &str, _: Lane, mut frames: Frames) -> Result<Replies, CallError> {
+    async fn exchange(&self, address: &str, _: TrafficClass, mut frames: Frames) -> Result<Replies, CallError> {
         let link = Link {
             network: self.network.clone(),
             ends: (self.node, NodeId(address.parse().expect("addresses are numbers"))),

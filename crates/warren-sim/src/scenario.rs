@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::{Instant, sleep, timeout};
-use warren_broker::Line;
+use warren_broker::CallSession;
 use warren_core::command::Request;
 use warren_core::message::Table;
 use warren_core::{NodeId, Version};
 
-use crate::clients::{Clients, Job, declare, declare_topology, open_line, publish};
+use crate::clients::{Clients, Job, declare, declare_topology, open_call, publish};
 use crate::cluster::{CLOCK_START_MS, Cluster};
 use crate::dice::{one_in, pause_ms, pick, within};
 use crate::disk::USUAL_SYNC_MS;
@@ -20,7 +20,7 @@ use crate::hazards;
 use crate::ledger::{DEAD, LEFT, RIGHT};
 
 const STORM: Duration = Duration::from_secs(30);
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Report {
@@ -80,7 +80,7 @@ enum Fault {
 pub async fn until(what: &str, done: impl Fn() -> bool) -> Result<(), String> {
     let began = Instant::now();
     while !done() {
-        if began.elapsed() > PATIENCE {
+        if began.elapsed() > TIMEOUT {
             return Err(format!("gave up waiting until {what}"));
         }
         sleep(Duration::from_millis(100)).await;
@@ -88,9 +88,9 @@ pub async fn until(what: &str, done: impl Fn() -> bool) -> Result<(), String> {
     Ok(())
 }
 
-async fn line(cluster: &Cluster) -> Result<Line, String> {
+async fn open_on_any_node(cluster: &Cluster) -> Result<CallSession, String> {
     let (broker, _) = cluster.broker(pick(&cluster.ids())).ok_or("a node is down")?;
-    open_line(&broker).await.map_err(|error| error.text)
+    open_call(&broker).await.map_err(|error| error.to_string())
 }
 
 pub async fn run() -> Result<Report, String> {
@@ -102,7 +102,7 @@ pub async fn run() -> Result<Report, String> {
     if cluster.upgrade.has_switched() == upgrading {
         return Err("a new cluster is not on the newest version that its nodes know".into());
     }
-    declare_topology(&mut line(&cluster).await?).await.map_err(|error| error.text)?;
+    declare_topology(&mut open_on_any_node(&cluster).await?).await.map_err(|error| error.to_string())?;
 
     let (ledger, once) = Default::default();
     let clients = Arc::new(Clients { cluster: cluster.clone(), ledger, once, gentle, draining: false.into() });
@@ -124,7 +124,9 @@ pub async fn run() -> Result<Report, String> {
     publishers.iter().chain(&others).for_each(|task| task.abort());
     clients.ledger.lock().broken.clone().map_or(settled, Err)?;
     clients.ledger.lock().audit()?;
-    cluster.broker(NodeId(1)).ok_or("a node is down")?.0.read(|machine| clients.once.lock().audit(machine))?;
+    let (broker, _) = cluster.broker(NodeId(1)).ok_or("a node is down")?;
+    let once = broker.query(|machine| machine.queue("/", crate::once::ONCE)).await;
+    clients.once.lock().audit(once)?;
     check_restart(&cluster).await?;
     cluster.audit_upgrade().await?;
     let digest = check_identical(&cluster).await?;
@@ -245,7 +247,7 @@ async fn revive(cluster: &Arc<Cluster>) -> Result<(), String> {
         if !cluster.all_ready() {
             calm_since = Instant::now();
         }
-        if began.elapsed() > PATIENCE {
+        if began.elapsed() > TIMEOUT {
             return Err("the cluster did not recover by itself".into());
         }
     }
@@ -255,21 +257,31 @@ async fn revive(cluster: &Arc<Cluster>) -> Result<(), String> {
 async fn settle(cluster: &Arc<Cluster>, publishers_done: impl Fn() -> bool) -> Result<(), String> {
     revive(cluster).await?;
     until("every publish is confirmed", publishers_done).await?;
-    let empty =
-        |node| cluster.broker(node).is_some_and(|(broker, _)| broker.read(|machine| machine.stored_messages() == 0));
-    until("every message is consumed", || cluster.ids().into_iter().all(empty)).await
+    let began = Instant::now();
+    for node in cluster.ids() {
+        let (broker, _) = cluster.broker(node).ok_or("a node is down")?;
+        while broker.query(|machine| machine.stored_messages()).await > 0 {
+            if began.elapsed() > TIMEOUT {
+                return Err("gave up waiting until every message is consumed".into());
+            }
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+    Ok(())
 }
 
 /// After a power cut of all nodes, only what is durable and persistent is left, and all that is in a quorum queue.
 async fn check_restart(cluster: &Arc<Cluster>) -> Result<(), String> {
-    let mut line = line(cluster).await?;
+    let mut client = open_on_any_node(cluster).await?;
     let queues = [("kept", true, "classic"), ("scratch", false, "classic"), ("quorum", true, "quorum")];
     for (queue, durable, kind) in queues {
         let arguments = Table::from_iter([("x-queue-type", kind.into())]);
-        declare(&mut line, queue, durable, arguments).await.map_err(|error| error.text)?;
+        declare(&mut client, queue, durable, arguments).await.map_err(|error| error.to_string())?;
         for persistent in [false, true] {
-            line.request(Request::Publish(publish("", queue, Bytes::new(), persistent))).map_err(|error| error.text)?;
-            line.next().await.map_err(|error| error.text)?;
+            client
+                .request(Request::Publish(publish("", queue, Bytes::new(), persistent)))
+                .map_err(|error| error.to_string())?;
+            client.next().await.map_err(|error| error.to_string())?;
         }
     }
     let mut ids = cluster.ids();
@@ -288,7 +300,10 @@ async fn check_restart(cluster: &Arc<Cluster>) -> Result<(), String> {
     revive(cluster).await?;
     let (broker, _) = cluster.broker(pick(&cluster.ids())).ok_or("a node is down")?;
     let left = broker
-        .read(|machine| queues.map(|(name, ..)| machine.queue("/", name).map(|queue| (queue.ready, queue.persistent))));
+        .query(move |machine| {
+            queues.map(|(name, ..)| machine.queue("/", name).map(|queue| (queue.ready, queue.persistent)))
+        })
+        .await;
     match left {
         [Some((1, 1)), None, Some((2, 2))] if !keeps_all => Ok(()),
         [Some((2, 1)), Some((2, 1)), Some((2, _))] if keeps_all => Ok(()),
@@ -303,6 +318,6 @@ async fn check_identical(cluster: &Cluster) -> Result<u64, String> {
     sleep(Duration::from_secs(12)).await;
     match cluster.ids().into_iter().find(|node| stored(*node) != stored(NodeId(1))) {
         Some(node) => Err(format!("the state of node {node} differs from that of node 1")),
-        None => Ok(cluster.broker(NodeId(1)).map_or(0, |(broker, _)| broker.read(|machine| machine.digest()))),
+        None => Ok(cluster.broker(NodeId(1)).ok_or("a node is down")?.0.query(|machine| machine.digest()).await),
     }
 }

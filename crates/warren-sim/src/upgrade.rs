@@ -12,9 +12,9 @@ use parking_lot::Mutex;
 use rmpv::ValueRef;
 use tokio::time::timeout;
 use warren_core::message::Table;
-use warren_core::{Error, ErrorKind, NodeId, Version};
+use warren_core::{ErrorKind, NodeId, Version};
 
-use crate::clients::{declare, open_line};
+use crate::clients::{declare, open_call};
 use crate::cluster::Cluster;
 use crate::dice::{one_in, pick, within};
 
@@ -106,17 +106,17 @@ impl Cluster {
         let Some((broker, _)) = self.broker(id).filter(|_| !self.is_old(id)) else { return Ok(()) };
         let queue = format!("new-{}", warren_raft::random());
         let as_client = async {
-            let mut line = open_line(&broker).await?;
-            line.session.require_version(Version::NEWEST)?;
-            declare(&mut line, &queue, true, Table::default()).await
+            let mut client = open_call(&broker).await?;
+            client.session.require_version(Version::NEWEST)?;
+            declare(&mut client, &queue, true, Table::default()).await
         };
         let outcome = if one_in(2) { broker.finish_upgrade().await } else { as_client.await };
         match outcome {
             Ok(()) if broker.version() < Version::NEWEST => Err("a request was served before the switch".into()),
-            Err(Error { kind: ErrorKind::Conflict, text }) if !text.contains(" node ") => {
-                Err(format!("a refusal names no node: {text}"))
+            Err(error) if error.kind() == ErrorKind::Conflict && !error.to_string().contains(" node ") => {
+                Err(format!("a refusal names no node: {error}"))
             }
-            Err(Error { kind: ErrorKind::Conflict, .. }) => {
+            Err(error) if error.kind() == ErrorKind::Conflict => {
                 self.upgrade.refused_queues.lock().push(queue.clone());
                 Ok(())
             }
@@ -149,9 +149,9 @@ impl Cluster {
     /// Checks that the refusals have left nothing behind, and finishes the upgrade. Every node must be ready.
     pub async fn audit_upgrade(&self) -> Result<(), String> {
         let (broker, _) = self.broker(pick(&self.ids())).ok_or("a node is down")?;
-        broker.finish_upgrade().await.map_err(|error| error.text)?;
-        let refused = self.upgrade.refused_queues.lock();
-        match refused.iter().find(|queue| broker.read(|machine| machine.queue("/", queue).is_some())) {
+        broker.finish_upgrade().await.map_err(|error| error.to_string())?;
+        let refused = self.upgrade.refused_queues.lock().clone();
+        match broker.query(|machine| refused.into_iter().find(|queue| machine.queue("/", queue).is_some())).await {
             Some(queue) => Err(format!("the declaration of {queue} was refused, but has made it")),
             None => self.check_members(),
         }

@@ -19,12 +19,14 @@ fn key(number: u64) -> Vec<u8> {
     [&PREFIX[..], &number.to_be_bytes()].concat()
 }
 
+/// The chain of numbered keys that shows whether a database has lost any writes.
 pub(crate) struct Chain {
     last: u64,
 }
 
 impl Chain {
-    /// A database that the first release has written has no chain yet. `what` names it in the error.
+    /// Reads and checks a database's chain. One that the first release has written has no chain yet. `what` names the
+    /// database in the error.
     pub fn open(db: &DB, dir: &DataDir, what: &str) -> Result<Self, OpenError> {
         let mut options = ReadOptions::default();
         options.set_iterate_lower_bound(PREFIX);
@@ -45,7 +47,7 @@ impl Chain {
         Err(OpenError::Damaged { dir: dir.path.clone(), cause: format!("{what} has lost synced writes: {lost}") })
     }
 
-    /// Batches must be written in the order in which they come here.
+    /// Adds the next link to a batch. Batches must be written in the order in which they come here.
     pub fn extend(&mut self, batch: &mut WriteBatch) {
         match self.last {
             ORIGIN => batch.put(key(ORIGIN), []),

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use warren_core::NodeId;
 use warren_format::Version;
+use warren_ids::NodeId;
 
 use crate::halt::{Halt, shows_damage};
 use crate::log::RocksLog;
@@ -21,6 +21,7 @@ const LOCK: &str = "LOCK";
 const SET_ASIDE: &str = "set-aside";
 const DISPUTED: &str = "DISPUTED";
 
+/// Why a data directory cannot be opened.
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error("cannot use the data directory {dir}: {error}")]
@@ -147,14 +148,15 @@ impl DataDir {
         self.halt.damaged(cause)
     }
 
-    /// Notes that the data is whole but disagrees with the cluster's, so that no start uses it or gives it up until an
-    /// operator has decided. Returns what each start will say.
+    /// Records that the data is whole but disagrees with the cluster's, so that no start uses it or gives it up until
+    /// an operator has decided. Returns the error that each start will give.
     pub fn dispute(&self, cause: String) -> OpenError {
         // If this fails, the next start runs into the disagreement itself.
         fs::write(self.path.join(DISPUTED), &cause).ok();
         OpenError::Disputed { dir: self.path.clone(), cause }
     }
 
+    /// Clears the mark that [`Self::dispute`] has left.
     pub fn end_dispute(&self) -> io::Result<()> {
         let file = self.path.join(DISPUTED);
         if file.exists() { fs::remove_file(file) } else { Ok(()) }

@@ -11,6 +11,7 @@ pub use signal_hook::low_level::exit;
 /// `EX_IOERR` of sysexits.
 const EXIT_CODE: i32 = 74;
 
+/// Stops the process after a disk failure or damage. It holds the path of the data directory.
 #[derive(Clone)]
 pub(crate) struct Halt(Arc<Path>);
 
@@ -19,7 +20,7 @@ impl Halt {
         Self(data_dir.into())
     }
 
-    /// Holds the cause of any damage, so that the next start does not use the data either.
+    /// The path of the file that holds the cause of any damage, so that the next start does not use the data either.
     pub fn damage_file(data_dir: &Path) -> PathBuf {
         data_dir.join("DAMAGED")
     }
@@ -36,6 +37,7 @@ impl Halt {
         exit(EXIT_CODE)
     }
 
+    /// Returns the value of `result`, or stops the process if it is an error.
     pub fn unless_ok<T>(&self, what: &str, result: Result<T, rocksdb::Error>) -> T {
         result.unwrap_or_else(|error| match shows_damage(&error) {
             true => self.damaged(&format!("cannot {what}: {error}")),
@@ -44,7 +46,8 @@ impl Halt {
     }
 }
 
-/// As opposed to a full or failing disk, or a lack of permission, where the data may be whole.
+/// Whether the error means damaged data, as opposed to a full or failing disk, or a lack of permission, where the data
+/// may be whole.
 pub(crate) fn shows_damage(error: &rocksdb::Error) -> bool {
     use rocksdb::ErrorKind::{Corruption, InvalidArgument, NotFound};
     matches!(error.kind(), Corruption | NotFound)

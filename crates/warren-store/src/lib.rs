@@ -20,9 +20,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
-use warren_core::NodeId;
-use warren_core::storage::{Changes, Key, Storage};
 use warren_format::{Version, convert, peer};
+use warren_ids::NodeId;
+use warren_kv::{Changes, Key, Storage};
 
 pub use data_dir::{DataDir, OpenError};
 pub use halt::exit;
@@ -31,7 +31,7 @@ pub use rocks::most_open_files;
 /// The Raft group. There is one, but keys and calls name it, so that there can be more without a new format.
 pub const GROUP: u32 = 0;
 
-/// Whose disk this is.
+/// Says which node, Raft member and cluster a disk belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Identity {
     pub node: NodeId,
@@ -47,13 +47,16 @@ convert! {
     struct Identity as peer::Identity { node, raft_id, cluster, rejoining }
 }
 
+/// A node's durable storage: its identity, its format version, its Raft log and its state.
 pub trait Disk: Send + Sync {
     fn identity(&self) -> Identity;
-    /// Returns once that is durable.
+    /// Replaces the identity, and returns once that is durable.
     fn set_identity(&self, identity: Identity);
-    /// Nothing on the disk is newer than this. A build that does not know the version must leave the disk alone.
+    /// The disk's format version. Nothing on the disk is newer than this. A build that does not know the version must
+    /// leave the disk alone.
     fn version(&self) -> Version;
-    /// To be called before anything of that version is written. Returns once it is durable, and never lowers it.
+    /// Raises the format version, and never lowers it. Call it before anything of that version is written. Returns once
+    /// it is durable.
     fn raise_version(&self, version: Version);
     fn log(&self) -> Arc<dyn LogDisk>;
     /// The current state. It can be taken once, and its files go when it has been replaced and dropped.
@@ -64,20 +67,22 @@ pub trait Disk: Send + Sync {
 
 /// The small values that are kept beside the log's entries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Note {
+pub enum LogMeta {
     Vote = 0,
     Purged = 1,
     /// An entry that is known to be committed. Later ones may be too.
     Committed = 2,
 }
 
+/// One change to the log: an entry appended at an index, a range of entries removed, or a [`LogMeta`] value set.
 #[derive(Clone, Debug)]
 pub enum LogChange {
     Append(u64, Vec<u8>),
     Remove(Range<u64>),
-    Note(Note, Vec<u8>),
+    Meta(LogMeta, Vec<u8>),
 }
 
+/// A callback that runs once a write to the log is synced.
 pub type OnSynced = Box<dyn FnOnce() + Send>;
 
 /// A part of a database that has been read and found whole.
@@ -87,19 +92,21 @@ pub struct Scrubbed {
     pub next: Option<Vec<u8>>,
 }
 
+/// A database that can be read part by part, to find damage.
 #[async_trait]
 pub trait Scrub {
     /// Reads one part, or with `None` the first. The error is the damage that it has found, and stops nothing.
     async fn scrub(&self, from: Option<Vec<u8>>) -> Result<Scrubbed, String>;
 }
 
+/// The storage of the Raft log: entries by index, and the [`LogMeta`] values.
 #[async_trait]
 pub trait LogDisk: Scrub + Send + Sync {
     /// Writes the changes all or nothing, after those submitted before, and calls back once they are synced.
     fn submit(&self, changes: Vec<LogChange>, on_synced: OnSynced);
-    fn note(&self, note: Note) -> Option<Vec<u8>>;
+    fn note(&self, note: LogMeta) -> Option<Vec<u8>>;
     fn last_entry(&self) -> Option<Vec<u8>>;
-    /// Stops after the entry that reaches `max_bytes`.
+    /// Reads the entries in a range, and stops after the one that reaches `max_bytes`.
     async fn read(&self, indexes: Range<u64>, max_bytes: usize) -> Vec<Vec<u8>>;
     fn disk_bytes(&self) -> u64;
     /// Stops the node, because what it has read makes no sense.
@@ -108,15 +115,18 @@ pub trait LogDisk: Scrub + Send + Sync {
     async fn reclaim(&self, live_bytes: u64);
 }
 
-/// Some consecutive pairs of a state.
+/// A run of consecutive key-value pairs of a state.
 pub type Chunk = Vec<(Key, Vec<u8>)>;
 
+/// The storage of the machine's state: an ordered map that is written in batches and synced on request.
 #[async_trait]
 pub trait StateDisk: Scrub + Storage {
-    /// Readable at once, but lost in a crash until [`Self::sync`]. A crash keeps a prefix of the writes.
+    /// Writes the changes. They are readable at once, but lost in a crash until [`Self::sync`]. A crash keeps a prefix
+    /// of the writes.
     async fn write(&self, changes: Changes);
     async fn sync(&self);
-    /// Everything as it is now, however long the reading takes. Nothing is read until the stream is polled.
+    /// Streams the whole state as it is now, however long the reading takes. Nothing is read until the stream is
+    /// polled.
     async fn export(&self) -> BoxStream<'static, Chunk>;
     /// Syncs this state, and puts it in the place of the current one in one atomic step.
     async fn make_current(&self);

@@ -14,7 +14,7 @@ use rocksdb::{DB, DBRecoveryMode, FlushOptions, ReadOptions, WriteBatch, WriteOp
 use crate::chain::Chain;
 use crate::halt::Halt;
 use crate::sync_mark::SyncMark;
-use crate::{DataDir, GROUP, LogChange, LogDisk, Note, OnSynced, OpenError, Scrub, Scrubbed, rocks, scrub};
+use crate::{DataDir, GROUP, LogChange, LogDisk, LogMeta, OnSynced, OpenError, Scrub, Scrubbed, rocks, scrub};
 
 static SYNC_SECONDS: LazyLock<Histogram> = LazyLock::new(|| {
     let buckets = exponential_buckets(0.000_125, 2.0, 15).expect("the buckets rise");
@@ -24,6 +24,7 @@ static SYNC_SECONDS: LazyLock<Histogram> = LazyLock::new(|| {
 
 type Submission = (Vec<LogChange>, OnSynced);
 
+/// The [`LogDisk`] on RocksDB.
 pub(crate) struct RocksLog {
     db: Arc<DB>,
     halt: Halt,
@@ -40,7 +41,7 @@ fn entry_key(index: u64) -> Vec<u8> {
     key(b'e', index)
 }
 
-fn note_key(note: Note) -> Vec<u8> {
+fn note_key(note: LogMeta) -> Vec<u8> {
     key(b'n', note as u64)
 }
 
@@ -117,7 +118,8 @@ struct Writer {
 }
 
 impl Writer {
-    /// Catching up must not make one write so large that it stalls the node.
+    /// The size at which the writer stops adding to a batch. Catching up must not make one write so large that it
+    /// stalls the node.
     const BATCH_BYTES: usize = 8 << 20;
 
     fn run(mut self, inbox: &mpsc::Receiver<Submission>) {
@@ -127,13 +129,13 @@ impl Writer {
         let stalls = rocks::stall_seconds("log");
         while let Ok(first) = inbox.recv() {
             let (changes, bytes, waiting) = Self::gather(first, inbox);
-            let purges = changes.iter().any(|change| matches!(change, LogChange::Note(Note::Purged, _)));
+            let purges = changes.iter().any(|change| matches!(change, LogChange::Meta(LogMeta::Purged, _)));
             let mut batch = WriteBatch::with_capacity_bytes(bytes + 64);
             for change in changes {
                 match change {
                     LogChange::Append(index, entry) => batch.put(entry_key(index), entry),
                     LogChange::Remove(indexes) => batch.delete_range(entry_key(indexes.start), entry_key(indexes.end)),
-                    LogChange::Note(note, value) => batch.put(note_key(note), value),
+                    LogChange::Meta(note, value) => batch.put(note_key(note), value),
                 }
             }
             self.chain.extend(&mut batch);
@@ -175,7 +177,7 @@ impl LogDisk for RocksLog {
         }
     }
 
-    fn note(&self, note: Note) -> Option<Vec<u8>> {
+    fn note(&self, note: LogMeta) -> Option<Vec<u8>> {
         self.halt.unless_ok("read the log", self.db.get(note_key(note)))
     }
 

@@ -4,13 +4,14 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use warren_core::NodeId;
 use warren_format::Version;
 use warren_format::file::{self, AnyManifest, Owner};
+use warren_ids::NodeId;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{Identity, OpenError};
 
+/// The contents of `warren.json`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Manifest {
     pub version: Version,
@@ -27,7 +28,8 @@ impl Manifest {
     pub const FILE: &str = "warren.json";
     pub const NEXT_FILE: &str = "warren.json.next";
 
-    /// A new directory is of the first version until the node learns its cluster's, so that it too can be rolled back.
+    /// Makes the manifest of a new directory. A new directory is of the first version until the node learns its
+    /// cluster's, so that it too can be rolled back.
     pub fn new(identity: Identity) -> Self {
         Self { version: Version::V1, identity, state: None }
     }

@@ -1,9 +1,9 @@
-//! A backlog's contents are asked for one by one, and mostly in order. Stepping on from one key to the next costs
-//! RocksDB a small part of what a lookup does, which goes through every level.
+//! Reading ahead in the state. A backlog's contents are asked for one by one, and mostly in order. Stepping on from one
+//! key to the next costs RocksDB a small part of what a lookup does, which goes through every level.
 
 use std::collections::{BTreeMap, VecDeque};
 
-use warren_core::storage::{Key, Space};
+use warren_kv::{Key, Keyspace};
 
 /// One read ends with the value that reaches this.
 pub(crate) const BYTES: usize = 256 << 10;
@@ -15,9 +15,10 @@ const SPACES: usize = 8;
 /// The waste that each key pays off. Other queues' messages may be far larger than those that are asked for.
 const WASTE_BYTES_PER_KEY: usize = 1024;
 
+/// A cache that notices keys being read in order within a keyspace, and reads the following values early.
 #[derive(Default)]
 pub(crate) struct ReadAhead {
-    runs: BTreeMap<Space, Run>,
+    runs: BTreeMap<Keyspace, Run>,
     /// Read, and neither used nor paid off. No more is read ahead while this is large.
     owed_bytes: usize,
 }
@@ -29,7 +30,8 @@ struct Run {
 }
 
 impl ReadAhead {
-    /// `None` says nothing of the key. `read` gives the first values from the key on, up to the item that it is given.
+    /// Returns the key's value, if reading ahead finds it. `None` does not mean that the key is missing. `read` gives
+    /// the first values from the key on, up to the item that it is given.
     pub fn get(&mut self, key: Key, read: impl FnOnce(u128) -> Vec<(u128, Vec<u8>)>) -> Option<Vec<u8>> {
         let Key { space, item } = key;
         self.owed_bytes = self.owed_bytes.saturating_sub(WASTE_BYTES_PER_KEY);
@@ -61,7 +63,7 @@ mod tests {
     fn cost_of(items: impl Iterator<Item = u128>) -> (usize, usize) {
         let (mut read_ahead, mut reads, mut lookups) = (ReadAhead::default(), 0, 0);
         for item in items {
-            let found = read_ahead.get(Space(1).key(item), |end| {
+            let found = read_ahead.get(Keyspace(1).key(item), |end| {
                 reads += 1;
                 (item..end).map(|item| (item, item.to_be_bytes().into())).collect()
             });
@@ -83,7 +85,7 @@ mod tests {
     fn large_values_between_the_wanted_ones_are_seldom_read() {
         let (mut read_ahead, mut reads) = (ReadAhead::default(), 0);
         for item in (0..2000).step_by(2) {
-            read_ahead.get(Space(1).key(item), |_| {
+            read_ahead.get(Keyspace(1).key(item), |_| {
                 reads += 1;
                 vec![(item, vec![0]), (item + 1, vec![0; 1 << 20])]
             });

@@ -93,7 +93,8 @@ pub(crate) fn stall_seconds(database: &str) -> Counter {
     STALLS.with_label_values(&[database])
 }
 
-/// Counts the time for which RocksDB slows or stops this write. Its statistics would tell that too, but slow every read.
+/// Writes a batch, and counts the time for which RocksDB slows or stops it. RocksDB's statistics would tell that too,
+/// but slow every read.
 pub(crate) fn write(
     db: &DB,
     batch: WriteBatch,

@@ -36,7 +36,8 @@ pub(crate) fn read_part(db: &DB, from: Option<Vec<u8>>) -> Result<Scrubbed, Stri
     }
 }
 
-/// A table that is open can still be read after it has been deleted, and its loss would show only at the next start.
+/// Checks that the database's table files still exist. A table that is open can still be read after it has been
+/// deleted, and its loss would show only at the next start.
 fn check_tables(db: &DB) -> Result<(), String> {
     let live = || db.live_files().unwrap_or_default();
     for table in live() {
@@ -53,7 +54,8 @@ fn check_tables(db: &DB) -> Result<(), String> {
     Ok(())
 }
 
-/// Otherwise a pass would read the kernel's good copy of a block that has gone bad on the disk.
+/// Drops the database's files from the page cache. Otherwise a pass would read the kernel's good copy of a block that
+/// has gone bad on the disk.
 fn evict_from_page_cache(dir: &Path) {
     let paths = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
     for path in paths.filter(|path| path.extension().is_some_and(|kind| kind == "sst" || kind == "blob")) {

@@ -12,8 +12,8 @@ use futures::stream::BoxStream;
 use parking_lot::Mutex;
 use rocksdb::{DB, ReadOptions, WriteBatch, WriteOptions};
 use tokio::sync::{mpsc, oneshot};
-use warren_core::storage::{Changes, Key, Space, Storage};
 use warren_format::Version;
+use warren_kv::{Changes, Key, Keyspace, Storage};
 
 use crate::chain::{self, Chain};
 use crate::read_ahead::{self, ReadAhead};
@@ -33,9 +33,10 @@ fn encode_key(key: Key) -> [u8; KEY_BYTES] {
 
 fn decode_key(bytes: &[u8]) -> Key {
     let mut rest = &bytes[size_of_val(&GROUP)..];
-    Space(rest.get_u64()).key(rest.get_u128())
+    Keyspace(rest.get_u64()).key(rest.get_u128())
 }
 
+/// The [`StateDisk`] on RocksDB.
 pub(crate) struct RocksState(Arc<Database>);
 
 struct Database {
@@ -79,7 +80,7 @@ impl RocksState {
     pub fn open(dir: &Arc<DataDir>, generation: u64, create: bool) -> Result<Self, OpenError> {
         let files = Files { dir: dir.clone(), generation };
         let mut options = rocks::options(create, dir.sizes.state_buffer, 16 << 20);
-        // Stalling a write stalls the replica. Memory stays bounded by the number of write buffers.
+        // Stalling a write stalls the node. Memory stays bounded by the number of write buffers.
         options.set_level_zero_slowdown_writes_trigger(64);
         options.set_level_zero_stop_writes_trigger(96);
         // Each flush spans all keys, so its compaction rewrites the whole of the next level, however little it holds.
@@ -171,7 +172,7 @@ impl Storage for RocksState {
     }
 
     fn scan(&self, from: Key, limit: usize) -> Vec<(u128, Vec<u8>)> {
-        self.0.read(from, Space(from.space.0 + 1).key(0), |count, _| count >= limit)
+        self.0.read(from, Keyspace(from.space.0 + 1).key(0), |count, _| count >= limit)
     }
 
     fn damaged(&self, cause: &str) -> ! {

@@ -11,6 +11,7 @@ use std::path::Path;
 
 use xxhash_rust::xxh3::xxh3_64;
 
+/// The file that records the last RocksDB sequence number that the log is known to have synced.
 pub(crate) struct SyncMark(File);
 
 impl SyncMark {
@@ -24,7 +25,7 @@ impl SyncMark {
         Ok(mark)
     }
 
-    /// With the RocksDB sequence number that it holds.
+    /// Opens the mark, and returns it with the RocksDB sequence number that it holds.
     pub fn open(dir: &Path) -> io::Result<(Self, u64)> {
         let file = File::options().read(true).write(true).open(dir.join(Self::FILE))?;
         let mut words = [[0; 8]; 2];

@@ -4,9 +4,10 @@ use std::process::Command;
 use std::sync::mpsc;
 
 use futures::StreamExt;
-use warren_core::storage::{Changes, Space};
-use warren_core::{NodeId, Version};
-use warren_store::{DataDir, Disk, LogChange, Note, OpenError, Scrub, StateDisk};
+use warren_format::Version;
+use warren_ids::NodeId;
+use warren_kv::{Changes, Keyspace};
+use warren_store::{DataDir, Disk, LogChange, LogMeta, OpenError, Scrub, StateDisk};
 
 fn open(path: &Path) -> Result<std::sync::Arc<dyn Disk>, OpenError> {
     DataDir::lock(path, NodeId(1))?.open()
@@ -47,13 +48,13 @@ fn edit(file: &Path, change: impl FnOnce(&mut Vec<u8>)) {
 }
 
 async fn put(state: &dyn StateDisk, value: u8) {
-    state.write(Changes { written: vec![(Space::HOST.key(0), vec![value])], ..Changes::default() }).await;
+    state.write(Changes { written: vec![(Keyspace::HOST.key(0), vec![value])], ..Changes::default() }).await;
 }
 
 #[tokio::test]
 async fn values_that_were_read_ahead_never_hide_a_later_write() {
     let dir = tempfile::tempdir().unwrap();
-    let (state, key) = (open(dir.path()).unwrap().take_state(), |item| Space(300).key(item));
+    let (state, key) = (open(dir.path()).unwrap().take_state(), |item| Keyspace(300).key(item));
     state.write(Changes { written: (0..100).map(|item| (key(item), vec![1])).collect(), ..Changes::default() }).await;
     assert!((0..40).all(|item| state.get(key(item)) == Some(vec![1])));
 
@@ -105,7 +106,7 @@ const BLOCK_BYTES: usize = 32_768;
 
 #[test]
 fn a_hole_in_the_log_is_damage_whatever_it_held() {
-    let lost = [LogChange::Append(1, vec![1]), LogChange::Note(Note::Vote, vec![1]), LogChange::Remove(0..1)];
+    let lost = [LogChange::Append(1, vec![1]), LogChange::Meta(LogMeta::Vote, vec![1]), LogChange::Remove(0..1)];
     for (writes_before, lost) in [0, 1, 5].into_iter().flat_map(|before| lost.clone().map(|lost| (before, lost))) {
         let dir = tempfile::tempdir().unwrap();
         let disk = open(dir.path()).unwrap();
@@ -115,9 +116,9 @@ fn a_hole_in_the_log_is_damage_whatever_it_held() {
         write(&*disk, lost.clone());
         // A record of a known size, and then one that ends just where the block does.
         let before = length();
-        write(&*disk, LogChange::Note(Note::Purged, vec![0; 20_000]));
+        write(&*disk, LogChange::Meta(LogMeta::Purged, vec![0; 20_000]));
         let overhead = length() - before - 20_000;
-        write(&*disk, LogChange::Note(Note::Purged, vec![0; BLOCK_BYTES - length() - overhead]));
+        write(&*disk, LogChange::Meta(LogMeta::Purged, vec![0; BLOCK_BYTES - length() - overhead]));
         assert!((BLOCK_BYTES - 6..=BLOCK_BYTES).contains(&length()));
         append(&*disk, 2, vec![2]);
         drop(disk);
@@ -157,7 +158,7 @@ async fn a_scrub_reads_everything_and_finds_a_flipped_bit_or_a_lost_table() {
         disk.raise_version(Version::NEWEST);
         let value = |number: u64| vec![number as u8; if number.is_multiple_of(2) { 100 } else { 2000 }];
         let (state, log) = (disk.take_state(), disk.log());
-        let written = (0..1000).map(|number| (Space(300).key(number.into()), value(number))).collect();
+        let written = (0..1000).map(|number| (Keyspace(300).key(number.into()), value(number))).collect();
         state.write(Changes { written, ..Changes::default() }).await;
         state.sync().await;
         log.submit((0..1000).map(|index| LogChange::Append(index, value(index))).collect(), Box::new(|| ()));
@@ -236,7 +237,7 @@ async fn a_staged_state_counts_only_once_it_is_made_current() {
             staged.make_current().await;
         }
         drop((staged, disk));
-        assert_eq!(open(dir.path()).unwrap().take_state().get(Space::HOST.key(0)), expected);
+        assert_eq!(open(dir.path()).unwrap().take_state().get(Keyspace::HOST.key(0)), expected);
         assert_eq!(
             fs::read_dir(dir.path()).unwrap().filter(|entry| entry.as_ref().unwrap().path().is_dir()).count(),
             2
@@ -251,5 +252,5 @@ async fn an_export_is_of_the_moment_that_it_was_asked_for() {
     put(&*state, 1).await;
     let export = state.export().await;
     put(&*state, 2).await;
-    assert_eq!(export.concat().await, [(Space::HOST.key(0), vec![1])]);
+    assert_eq!(export.concat().await, [(Keyspace::HOST.key(0), vec![1])]);
 }

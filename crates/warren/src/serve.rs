@@ -12,9 +12,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tracing_subscriber::EnvFilter;
 use warren_broker::Broker;
+use warren_broker::admin::Import;
 use warren_broker::resources::{self, Limits};
-use warren_core::access::User;
-use warren_core::definitions::Definitions;
+use warren_core::spec::{User, UserTag};
 use warren_http::Site;
 use warren_raft::{Peers, ScrubPace, Stop};
 use warren_store::{DataDir, Disk, OpenError};
@@ -23,7 +23,7 @@ use crate::ports::Ports;
 use crate::settings::{Log, LogFormat, Settings};
 
 /// How long a node with damaged data looks for a majority to heal from. That covers an election.
-const HEALING_PATIENCE: Duration = Duration::from_secs(5);
+const HEALING_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn serve(settings: &Settings) -> Result<()> {
     start_logging(&settings.log)?;
@@ -31,9 +31,12 @@ pub fn serve(settings: &Settings) -> Result<()> {
     let runtime =
         |name, threads| Builder::new_multi_thread().thread_name(name).worker_threads(threads).enable_all().build();
     // A large answer in JSON can take a second, for which heartbeats and messages must not wait.
-    let (main, management) = (runtime("broker", threads(settings))?, runtime("management", 1)?);
-    let ended = main.block_on(run(settings, management.handle()));
-    for runtime in [management, main] {
+    let management = runtime("management", 1)?;
+    let main = runtime("broker", threads(settings))?;
+    // Where there are cores for it, the machine has a thread too, so that they do not wait for an entry either.
+    let machine = if threads(settings) > 1 { Some(runtime("machine", 1)?) } else { None };
+    let ended = main.block_on(run(settings, management.handle(), machine.as_ref().unwrap_or(&main).handle()));
+    for runtime in [management, main].into_iter().chain(machine) {
         runtime.shutdown_timeout(Duration::from_millis(500));
     }
     match ended? {
@@ -79,7 +82,7 @@ enum Ended {
     SetAside,
 }
 
-async fn run(settings: &Settings, management: &Handle) -> Result<Ended> {
+async fn run(settings: &Settings, management: &Handle, machine: &Handle) -> Result<Ended> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let definitions = read_definitions(settings)?;
     let dir = DataDir::lock(&settings.node.data_dir, settings.node_id())?;
@@ -88,7 +91,7 @@ async fn run(settings: &Settings, management: &Handle) -> Result<Ended> {
     let Ports { amqp, grpc, http, metrics, cluster, peers } = ports;
     let disk = open_or_heal(&dir, &peers).await?;
     let (limits, broker) =
-        start_broker(settings, peers, disk, definitions).await.map_err(|error| noted_in(&dir, error))?;
+        start_broker(settings, peers, disk, definitions, machine).await.map_err(|error| noted_in(&dir, error))?;
     if cluster.is_none() && broker.members().len() > 1 {
         bail!("the data is of a cluster of {} nodes: set cluster.peers and cluster.secret", broker.members().len());
     }
@@ -101,7 +104,8 @@ async fn run(settings: &Settings, management: &Handle) -> Result<Ended> {
     );
 
     let mut tasks = JoinSet::<Result<()>>::new();
-    let (max_connections, node) = (settings.amqp.max_connections.get() as usize, broker.clone());
+    let max_connections = settings.amqp.max_connections.get() as usize;
+    let node = broker.node().clone();
     tasks.spawn(with(&broker, async |broker| Err(broker.run().await.into())));
     tasks.spawn(with(&broker, async |broker| match resources::watch(&broker, limits).await {}));
     tasks.spawn(with(&broker, async move |broker| match warren_amqp::listen(amqp, broker, max_connections).await {}));
@@ -112,7 +116,7 @@ async fn run(settings: &Settings, management: &Handle) -> Result<Ended> {
         management,
     );
     if let Some((listener, secrets)) = cluster {
-        tasks.spawn(async move { Ok(warren_raft::serve_peers(listener, node.replica().clone(), secrets).await?) });
+        tasks.spawn(async move { Ok(warren_raft::serve_peers(listener, node, secrets).await?) });
     }
     tokio::select! {
         _ = terminate.recv() => {}
@@ -145,12 +149,11 @@ fn noted_in(dir: &DataDir, error: anyhow::Error) -> anyhow::Error {
 }
 
 /// With how errors name their file.
-fn read_definitions(settings: &Settings) -> Result<Option<(String, Definitions)>> {
+fn read_definitions(settings: &Settings) -> Result<Option<(String, Import)>> {
     let Some(path) = &settings.definitions.file else { return Ok(None) };
     let origin = format!("definitions.file {}", path.display());
     let text = std::fs::read(path).with_context(|| format!("cannot read {origin}"))?;
-    let definitions =
-        warren_http::read_definitions(&text, None, settings.auth.password_hashing).context(origin.clone())?;
+    let definitions = warren_http::read_definitions(&text, None).context(origin.clone())?;
     Ok(Some((origin, definitions)))
 }
 
@@ -167,10 +170,10 @@ async fn open_or_heal(dir: &Arc<DataDir>, peers: &Peers) -> Result<Arc<dyn Disk>
     let identity = dir.identity();
     let majority = async {
         while !peers.others_have_majority(identity.node, identity.cluster).await {
-            tokio::time::sleep(HEALING_PATIENCE / 50).await;
+            tokio::time::sleep(HEALING_TIMEOUT / 50).await;
         }
     };
-    if tokio::time::timeout(HEALING_PATIENCE, majority).await.is_err() {
+    if tokio::time::timeout(HEALING_TIMEOUT, majority).await.is_err() {
         bail!("{damage}; and the other nodes have no majority to heal it from");
     }
     tracing::warn!("{damage}: setting it aside, to get a copy from the other nodes");
@@ -182,7 +185,8 @@ async fn start_broker(
     settings: &Settings,
     peers: Peers,
     disk: Arc<dyn Disk>,
-    definitions: Option<(String, Definitions)>,
+    definitions: Option<(String, Import)>,
+    machine: &Handle,
 ) -> Result<(Limits, Arc<Broker>)> {
     let data_dir = settings.node.data_dir.clone();
     let disk_bytes = resources::disk_space(&data_dir)?.total_bytes;
@@ -203,7 +207,7 @@ async fn start_broker(
         administrator: User {
             name: settings.auth.default_user.as_str().into(),
             password,
-            tags: vec!["administrator".into()],
+            tags: vec![UserTag::Administrator.as_str().into()],
         },
         cluster_name: settings.cluster.name.as_str().into(),
         hashing: settings.auth.password_hashing,
@@ -211,6 +215,7 @@ async fn start_broker(
         unstored_bytes: 16 << 20,
         definitions,
         finish_upgrade_after: *settings.cluster.finish_upgrade_after,
+        machine_runtime: machine.clone(),
     };
     Ok((limits, Broker::start(config, replication, disk).await?))
 }

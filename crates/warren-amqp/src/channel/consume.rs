@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use warren_broker::Haste;
-use warren_core::command::{Consume, ConsumerKind, Request, Scope, Settle, Verdict};
+use warren_broker::Flush;
+use warren_core::command::{Consume, ConsumerKind, Request, Scope, Settle, Settlement};
 use warren_core::effect::Delivery;
-use warren_core::{MessageId, Name, REPLY_TO, ReplyAddress, Serial};
+use warren_core::error::Cause;
+use warren_core::spec::{REPLY_TO, ReplyAddress};
+use warren_core::{Error, MessageId, Name, QueueName, Serial, operation};
 
-use super::{Channel, Mode, Planned, Shared, State, Then, made_up_name, unimplemented};
+use super::{Channel, Mode, Planned, Shared, State, Then, made_up_name, plan, unimplemented};
+use crate::backend::Backend;
 use crate::codec::{Method, ShortBytes};
 use crate::fault::{Code, Fault};
 use crate::limits;
@@ -15,12 +18,13 @@ use crate::limits;
 /// How many of the latest deliveries an ack can name the message of.
 const REMEMBERED_DELIVERIES: usize = 4096;
 
+/// A channel's consumers, and what it remembers of their deliveries.
 #[derive(Default)]
 pub(super) struct Consumers {
     /// Until the client cancels.
     by_tag: BTreeMap<Name, Serial>,
     /// Each tag with its queue, until the machine has, since deliveries may be on their way.
-    tags: BTreeMap<Serial, (Name, Name)>,
+    tags: BTreeMap<Serial, (Name, QueueName)>,
     replies: Option<(Serial, ReplyAddress)>,
     /// For consumers that start from now on.
     prefetch: u16,
@@ -66,7 +70,11 @@ impl Consumers {
 }
 
 impl Channel {
-    pub(super) fn consumer_call(&mut self, method: Method, shared: &mut Shared) -> Result<Planned, Fault> {
+    pub(super) fn consumer_call(
+        &mut self,
+        method: Method,
+        shared: &mut Shared<impl Backend>,
+    ) -> Result<Planned, Fault> {
         Ok(match method {
             Method::BasicQos { prefetch_size: size @ 1.., .. } => {
                 return Err(Code::NOT_IMPLEMENTED.because(format!("prefetch_size!=0 ({size})")));
@@ -76,7 +84,7 @@ impl Channel {
             }
             Method::BasicQos { prefetch_count, .. } => {
                 self.consumers.prefetch = prefetch_count;
-                let request = match shared.terms.live_prefetch && !self.consumers.tags.is_empty() {
+                let request = match shared.negotiated.live_prefetch && !self.consumers.tags.is_empty() {
                     true => Request::ChangePrefetch(prefetch_count.into()),
                     false => Request::NotePrefetch(prefetch_count.into()),
                 };
@@ -84,8 +92,9 @@ impl Channel {
             }
             Method::BasicConsume { queue, consumer_tag, no_ack, exclusive, no_wait, arguments, .. } => {
                 let tag = if consumer_tag.is_empty() { made_up_name("amq.ctag-") } else { consumer_tag };
-                let (consumer, queue, prefetch) =
-                    (shared.session.next_serial(), self.queue_or_last(queue)?, self.consumers.prefetch.into());
+                let consumer = shared.session.next_serial();
+                let queue = self.queue_or_last(queue.into())?;
+                let prefetch = self.consumers.prefetch.into();
                 let consume = Consume {
                     consumer,
                     queue,
@@ -106,18 +115,18 @@ impl Channel {
                 None => (Request::Barrier, no_wait, Then::Send(Method::BasicCancelOk { consumer_tag })),
             },
             Method::BasicGet { queue, no_ack, .. } => {
-                (Request::Get { queue: self.queue_or_last(queue)?, auto_ack: no_ack }, false, Then::Got)
+                plan(operation::get(self.queue_or_last(queue.into())?, no_ack), false, Then::Got)
             }
             Method::BasicRecover { requeue: false } | Method::BasicRecoverAsync { requeue: false } => {
                 return Err(Code::NOT_IMPLEMENTED.because("requeue=false"));
             }
             Method::BasicRecover { .. } | Method::BasicRecoverAsync { .. } => {
-                let spared = match &self.mode {
+                let settled = match &self.mode {
                     Mode::Transaction(transaction) => transaction.settled().clone(),
                     Mode::Plain | Mode::Confirm => Default::default(),
                 };
                 (
-                    Request::Recover(spared),
+                    Request::Recover(settled),
                     matches!(method, Method::BasicRecoverAsync { .. }),
                     Then::Send(Method::BasicRecoverOk),
                 )
@@ -126,8 +135,9 @@ impl Channel {
         })
     }
 
-    fn consume(&mut self, consume: Consume, shared: &Shared) -> Result<Request, Fault> {
-        let (consumers, consumer) = (&mut self.consumers, consume.consumer);
+    fn consume(&mut self, consume: Consume, shared: &Shared<impl Backend>) -> Result<Request, Fault> {
+        let consumers = &mut self.consumers;
+        let consumer = consume.consumer;
         if consumers.by_tag.contains_key(&consume.tag) {
             return Err(Code::NOT_ALLOWED.because(format!("attempt to reuse consumer tag '{}'", consume.tag)));
         }
@@ -153,35 +163,35 @@ impl Channel {
         &mut self,
         tag: u64,
         multiple: bool,
-        verdict: Verdict,
-        shared: &mut Shared,
+        settlement: Settlement,
+        shared: &mut Shared<impl Backend>,
     ) -> Result<(), Fault> {
         // The machine may have given out later tags already. A client cannot settle what it has not been sent.
         let last_tag = self.consumers.last_tag;
         let (scope, tag) = match (multiple, tag) {
             (true, 0) => (Scope::Remaining, last_tag),
-            _ if tag == 0 || tag > last_tag => return Err(Settle::unknown_tag(tag).into()),
+            _ if tag == 0 || tag > last_tag => return Err(Error::from(Cause::UnknownTag(tag)).into()),
             (true, _) => (Scope::Multiple, tag),
             (false, _) => (Scope::From(tag), tag),
         };
-        let settle = Settle { verdict, scope, tag, message: self.consumers.message_of(tag) };
-        let can_wait = verdict == Verdict::Ack && !multiple && tag > self.consumers.last_pressing_tag;
-        let haste = if can_wait { Haste::Leisurely } else { Haste::Urgent };
+        let settle = Settle { settlement, scope, tag, message: self.consumers.message_of(tag) };
+        let can_wait = settlement == Settlement::Ack && !multiple && tag > self.consumers.last_pressing_tag;
+        let flush = if can_wait { Flush::Deferred } else { Flush::Now };
         match &mut self.mode {
             Mode::Transaction(transaction) => transaction.add_settle(settle, self.serial, shared),
             Mode::Plain | Mode::Confirm => {
-                Ok(shared.session.request_with(haste, self.serial, Request::Settle(settle))?)
+                Ok(shared.session.request_with(flush, self.serial, Request::Settle(settle))?)
             }
         }
     }
 
-    pub(super) fn deliver(&mut self, consumer: Serial, delivery: &Delivery, shared: &mut Shared) {
+    pub(super) fn deliver(&mut self, consumer: Serial, delivery: &Delivery, shared: &mut Shared<impl Backend>) {
         // What a closing channel is not sent goes back to its queue.
         let Some((consumer_tag, _)) = self.consumers.tags.get(&consumer).filter(|_| self.state == State::Open) else {
             return shared.session.refill(delivery.cost);
         };
-        let (exchange, routing_key) =
-            (delivery.content.exchange.clone(), ShortBytes(delivery.content.routing_key.clone()));
+        let exchange = delivery.content.exchange.clone().into();
+        let routing_key = ShortBytes(delivery.content.routing_key.clone());
         let method = Method::BasicDeliver {
             consumer_tag: consumer_tag.clone(),
             tag: delivery.tag,
@@ -192,9 +202,9 @@ impl Channel {
         self.send_delivery(&method, delivery, shared);
     }
 
-    pub(super) fn got(&mut self, delivery: &Delivery, remaining: u32, shared: &mut Shared) {
-        let (exchange, routing_key) =
-            (delivery.content.exchange.clone(), ShortBytes(delivery.content.routing_key.clone()));
+    pub(super) fn got(&mut self, delivery: &Delivery, remaining: u32, shared: &mut Shared<impl Backend>) {
+        let exchange = delivery.content.exchange.clone().into();
+        let routing_key = ShortBytes(delivery.content.routing_key.clone());
         let method = Method::BasicGetOk {
             tag: delivery.tag,
             redelivered: delivery.returns > 0,
@@ -205,18 +215,18 @@ impl Channel {
         self.send_delivery(&method, delivery, shared);
     }
 
-    fn send_delivery(&mut self, method: &Method, delivery: &Delivery, shared: &mut Shared) {
+    fn send_delivery(&mut self, method: &Method, delivery: &Delivery, shared: &mut Shared<impl Backend>) {
         self.consumers.remember(delivery);
         shared.output.method(self.number, method);
         shared.output.delivery(self.number, self.serial, delivery);
     }
 
-    pub(super) fn cancelled_by_broker(&mut self, consumer: Serial, shared: &mut Shared) {
+    pub(super) fn cancelled_by_broker(&mut self, consumer: Serial, shared: &mut Shared<impl Backend>) {
         self.consumers.log(consumer, "consumer cancelled");
         let Some(consumer_tag) = self.consumers.forget(consumer) else { return };
         if self.consumers.by_tag.get(&consumer_tag) == Some(&consumer) {
             self.consumers.by_tag.remove(&consumer_tag);
-            if shared.terms.cancel_notify {
+            if shared.negotiated.cancel_notify {
                 shared.output.method(self.number, &Method::BasicCancel { consumer_tag, no_wait: true });
             }
         }

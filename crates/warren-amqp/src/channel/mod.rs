@@ -10,29 +10,30 @@ mod transaction;
 
 use std::collections::VecDeque;
 
-use warren_broker::Session;
-use warren_broker::metrics::{METRICS, Presence};
-use warren_core::command::{Request, Verdict};
+use warren_broker::ChannelMetrics;
+use warren_core::command::{Request, Settlement};
 use warren_core::effect::{ChannelEvent, During, Reply};
-use warren_core::{Name, Serial};
+use warren_core::operation::{Got, Operation, QueueStatus, ReplyReader};
+use warren_core::{Name, QueueName, Serial};
 
+use crate::backend::Backend;
 use crate::codec::{Frame, FrameKind, Method, MethodId};
 use crate::fault::{Code, Fault};
-use crate::handshake::Terms;
+use crate::handshake::Negotiated;
 use crate::output::Output;
 use consume::Consumers;
 use publish::Assembly;
 use transaction::Transaction;
 
 /// What the channels of a connection have in common.
-pub(crate) struct Shared {
-    pub terms: Terms,
-    pub session: Session,
+pub(crate) struct Shared<B> {
+    pub negotiated: Negotiated,
+    pub session: B,
     pub output: Output,
     pub load: Load,
 }
 
-/// What they have outstanding, between them.
+/// What the channels of a connection have outstanding, between them.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Load {
     pub calls: usize,
@@ -61,7 +62,7 @@ enum Mode {
 }
 
 /// A request that awaits its reply.
-struct Call {
+struct PendingCall {
     method: MethodId,
     no_wait: bool,
     then: Then,
@@ -70,10 +71,10 @@ struct Call {
 /// What to do with the reply.
 enum Then {
     Send(Method),
-    Declared,
-    Purged,
-    Deleted,
-    Got,
+    Declared(ReplyReader<QueueStatus>),
+    Purged(ReplyReader<u64>),
+    Deleted(ReplyReader<u64>),
+    Got(ReplyReader<Option<Got>>),
     /// With the consumer's tag.
     Consuming(Serial, Name),
     Cancelled(Serial, Name),
@@ -82,20 +83,20 @@ enum Then {
     Fail(Fault),
 }
 
+/// One channel of a connection. It answers the client in the order of its methods.
 pub(crate) struct Channel {
     number: u16,
     serial: Serial,
     state: State,
     mode: Mode,
-    calls: VecDeque<Call>,
+    calls: VecDeque<PendingCall>,
     assembly: Option<Assembly>,
     /// The last publish that has been confirmed, once confirms have started.
     confirmed: Option<u64>,
     consumers: Consumers,
     /// What an empty queue name stands for.
-    last_queue: Option<Name>,
-    _open: Presence,
-    publishing: Option<Presence>,
+    last_queue: Option<QueueName>,
+    metrics: ChannelMetrics,
 }
 
 fn count(n: u64) -> u32 {
@@ -114,8 +115,7 @@ impl Channel {
             confirmed: None,
             consumers: Consumers::default(),
             last_queue: None,
-            _open: METRICS.enter_channel(),
-            publishing: None,
+            metrics: ChannelMetrics::open(),
         }
     }
 
@@ -134,8 +134,8 @@ impl Channel {
             && matches!(Method::decode(frame.payload.clone()), Ok(Method::ChannelOpen { .. }))
     }
 
-    /// An error is one that ends the connection.
-    pub fn handle_frame(&mut self, frame: Frame, shared: &mut Shared) -> Result<(), Fault> {
+    /// Handles a frame from the client. An error is one that ends the connection.
+    pub fn handle_frame(&mut self, frame: Frame, shared: &mut Shared<impl Backend>) -> Result<(), Fault> {
         if self.state != State::Open {
             self.handle_while_closing(frame, shared);
             return Ok(());
@@ -156,7 +156,7 @@ impl Channel {
     }
 
     /// Everything but the closing handshake is dropped.
-    fn handle_while_closing(&mut self, frame: Frame, shared: &mut Shared) {
+    fn handle_while_closing(&mut self, frame: Frame, shared: &mut Shared<impl Backend>) {
         let method = (frame.kind == FrameKind::Method).then(|| Method::decode(frame.payload).ok()).flatten();
         match (method, &mut self.state) {
             (Some(Method::ChannelClose { .. }), State::Draining { client_closed }) => *client_closed = true,
@@ -169,18 +169,18 @@ impl Channel {
         }
     }
 
-    fn handle_method(&mut self, method: Method, shared: &mut Shared) -> Result<(), Fault> {
+    fn handle_method(&mut self, method: Method, shared: &mut Shared<impl Backend>) -> Result<(), Fault> {
         let id = method.id();
         let (request, no_wait, then) = match method {
             Method::BasicPublish { exchange, routing_key, mandatory, immediate, .. } => {
-                return self.begin_publish(exchange, routing_key.0, mandatory, immediate);
+                return self.begin_publish(exchange.into(), routing_key.0, mandatory, immediate);
             }
-            Method::BasicAck { tag, multiple } => return self.settle(tag, multiple, Verdict::Ack, shared),
+            Method::BasicAck { tag, multiple } => return self.settle(tag, multiple, Settlement::Ack, shared),
             Method::BasicNack { tag, multiple, requeue } => {
-                return self.settle(tag, multiple, Verdict::Nack { requeue }, shared);
+                return self.settle(tag, multiple, Settlement::Nack { requeue }, shared);
             }
             Method::BasicReject { tag, requeue } => {
-                return self.settle(tag, false, Verdict::Reject { requeue }, shared);
+                return self.settle(tag, false, Settlement::Reject { requeue }, shared);
             }
             Method::ChannelClose { .. } => return self.drain(Then::CloseOk, shared),
             Method::ChannelOpen { .. } => return Err(Code::CHANNEL_ERROR.because("second 'channel.open' seen")),
@@ -196,29 +196,29 @@ impl Channel {
                 _ => return Err(unimplemented()),
             },
         };
-        self.call(request, Call { method: id, no_wait, then }, shared)
+        self.call(request, PendingCall { method: id, no_wait, then }, shared)
     }
 
-    fn call(&mut self, request: Request, call: Call, shared: &mut Shared) -> Result<(), Fault> {
+    fn call(&mut self, request: Request, call: PendingCall, shared: &mut Shared<impl Backend>) -> Result<(), Fault> {
         shared.session.request(self.serial, request)?;
         shared.load.calls += 1;
-        shared.load.gets += usize::from(matches!(call.then, Then::Got));
+        shared.load.gets += usize::from(matches!(call.then, Then::Got(_)));
         self.calls.push_back(call);
         Ok(())
     }
 
-    fn next_call(&mut self, load: &mut Load) -> Option<Call> {
+    fn next_call(&mut self, load: &mut Load) -> Option<PendingCall> {
         let call = self.calls.pop_front()?;
         load.calls -= 1;
-        load.gets -= usize::from(matches!(call.then, Then::Got));
+        load.gets -= usize::from(matches!(call.then, Then::Got(_)));
         Some(call)
     }
 
     /// Closes the channel in the machine, and does `then` once that is done.
-    fn drain(&mut self, then: Then, shared: &mut Shared) -> Result<(), Fault> {
+    fn drain(&mut self, then: Then, shared: &mut Shared<impl Backend>) -> Result<(), Fault> {
         self.state = State::Draining { client_closed: matches!(then, Then::CloseOk) };
         self.drop_unfinished(&mut shared.load);
-        self.call(Request::Close, Call { method: MethodId::default(), no_wait: false, then }, shared)
+        self.call(Request::Close, PendingCall { method: MethodId::default(), no_wait: false, then }, shared)
     }
 
     fn drop_unfinished(&mut self, load: &mut Load) {
@@ -228,8 +228,8 @@ impl Channel {
         }
     }
 
-    /// An error is one that ends the connection.
-    pub fn handle_event(&mut self, event: ChannelEvent, shared: &mut Shared) -> Result<(), Fault> {
+    /// Handles an event from the broker. An error is one that ends the connection.
+    pub fn handle_event(&mut self, event: ChannelEvent, shared: &mut Shared<impl Backend>) -> Result<(), Fault> {
         match event {
             ChannelEvent::Delivered { consumer, delivery } => self.deliver(consumer, &delivery, shared),
             ChannelEvent::Published { outcome, count } => self.confirm(outcome, count, shared),
@@ -239,14 +239,14 @@ impl Channel {
                 let call = self
                     .next_call(&mut shared.load)
                     .ok_or_else(|| Code::INTERNAL_ERROR.because("a reply to nothing"))?;
-                self.finish_call(call, reply, shared);
+                self.finish_call(call, reply, shared)?;
             }
             ChannelEvent::Failed { error, during } => {
                 let fault = Fault::from(error).during(match during {
                     During::Publish => MethodId::PUBLISH,
-                    During::Settle(Verdict::Ack) => MethodId::ACK,
-                    During::Settle(Verdict::Nack { .. }) => MethodId::NACK,
-                    During::Settle(Verdict::Reject { .. }) => MethodId::REJECT,
+                    During::Settle(Settlement::Ack) => MethodId::ACK,
+                    During::Settle(Settlement::Nack { .. }) => MethodId::NACK,
+                    During::Settle(Settlement::Reject { .. }) => MethodId::REJECT,
                     During::Call => self.calls.front().map(|call| call.method).unwrap_or_default(),
                 });
                 if !fault.ends_only_channel() {
@@ -258,44 +258,52 @@ impl Channel {
         Ok(())
     }
 
-    fn finish_call(&mut self, call: Call, reply: Reply, shared: &mut Shared) {
-        let method = match (call.then, reply) {
-            (Then::Send(method), _) => method,
-            (Then::Declared, Reply::Queue { name, ready, consumers }) => {
-                Method::QueueDeclareOk { queue: name, messages: count(ready), consumers: count(consumers) }
+    /// Answers the client's oldest call. An error is one that ends the connection.
+    fn finish_call(&mut self, call: PendingCall, reply: Reply, shared: &mut Shared<impl Backend>) -> Result<(), Fault> {
+        let method = match call.then {
+            Then::Send(method) => method,
+            Then::Declared(reader) => {
+                let QueueStatus { name, ready, consumers } = reader.read(reply)?;
+                Method::QueueDeclareOk { queue: name.into(), messages: count(ready), consumers: count(consumers) }
             }
-            (Then::Purged, Reply::Removed(messages)) => Method::QueuePurgeOk { messages: count(messages) },
-            (Then::Deleted, Reply::Removed(messages)) => Method::QueueDeleteOk { messages: count(messages) },
-            (Then::Got, Reply::Got { delivery, remaining }) => return self.got(&delivery, count(remaining), shared),
-            (Then::Got, _) => Method::BasicGetEmpty { reserved: Name::default() },
-            (Then::Consuming(consumer, consumer_tag), _) => {
+            Then::Purged(reader) => Method::QueuePurgeOk { messages: count(reader.read(reply)?) },
+            Then::Deleted(reader) => Method::QueueDeleteOk { messages: count(reader.read(reply)?) },
+            Then::Got(reader) => match reader.read(reply)? {
+                Some(Got { delivery, remaining }) => {
+                    self.got(&delivery, count(remaining), shared);
+                    return Ok(());
+                }
+                None => Method::BasicGetEmpty { reserved: Name::default() },
+            },
+            Then::Consuming(consumer, consumer_tag) => {
                 self.consumers.log(consumer, "consumer started");
                 Method::BasicConsumeOk { consumer_tag }
             }
-            (Then::Cancelled(consumer, consumer_tag), _) => {
+            Then::Cancelled(consumer, consumer_tag) => {
                 self.consumers.forget(consumer);
                 Method::BasicCancelOk { consumer_tag }
             }
-            (Then::StartConfirms, _) => {
+            Then::StartConfirms => {
                 self.confirmed.get_or_insert(0);
                 Method::ConfirmSelectOk
             }
-            (Then::CloseOk, _) => {
+            Then::CloseOk => {
                 self.state = State::Closed;
                 Method::ChannelCloseOk
             }
-            (Then::Fail(fault), _) => return self.fail(&fault, shared),
-            (Then::Declared | Then::Purged | Then::Deleted, reply) => {
-                unreachable!("the machine answered with {reply:?}")
+            Then::Fail(fault) => {
+                self.fail(&fault, shared);
+                return Ok(());
             }
         };
         if !call.no_wait {
             shared.output.method(self.number, &method);
         }
+        Ok(())
     }
 
     /// The machine has ended the channel, and will answer nothing more.
-    fn fail(&mut self, fault: &Fault, shared: &mut Shared) {
+    fn fail(&mut self, fault: &Fault, shared: &mut Shared<impl Backend>) {
         tracing::info!(channel = self.number, reason = fault.to_string(), "closing a channel");
         while self.next_call(&mut shared.load).is_some() {}
         self.drop_unfinished(&mut shared.load);
@@ -310,6 +318,11 @@ impl Channel {
 
 /// A request, whether the client wants no reply, and what to do with the machine's.
 type Planned = (Request, bool, Then);
+
+/// Plans an operation, whose reader is kept until the reply comes.
+fn plan<T>(operation: Operation<T>, no_wait: bool, then: fn(ReplyReader<T>) -> Then) -> Planned {
+    (operation.request, no_wait, then(operation.reader))
+}
 
 fn unimplemented() -> Fault {
     Code::COMMAND_INVALID.because("unimplemented method")

@@ -2,21 +2,21 @@
 
 use bytes::{Buf, Bytes};
 use warren_broker::Incoming;
-use warren_broker::metrics::METRICS;
-use warren_core::Name;
+use warren_core::ExchangeName;
 use warren_core::command::Request;
 use warren_core::effect::Outcome;
 use warren_core::message::wire::Malformed;
 use warren_core::message::{Content, Properties};
 
 use super::{Channel, Load, Mode, Shared};
+use crate::backend::Backend;
 use crate::codec::{BASIC_CLASS, Frame, FrameKind, Method, ShortBytes};
 use crate::fault::{Code, Fault};
 use crate::limits;
 
 /// A message whose last frame has yet to come.
 pub(super) struct Assembly {
-    exchange: Name,
+    exchange: ExchangeName,
     routing_key: Bytes,
     mandatory: bool,
     /// The encoded properties and the size of the body, once the header has come.
@@ -60,7 +60,7 @@ fn read_header(mut payload: Bytes) -> Result<(Bytes, u64), Fault> {
 impl Channel {
     pub(super) fn begin_publish(
         &mut self,
-        exchange: Name,
+        exchange: ExchangeName,
         routing_key: Bytes,
         mandatory: bool,
         immediate: bool,
@@ -68,12 +68,12 @@ impl Channel {
         if immediate {
             return Err(Code::NOT_IMPLEMENTED.because("immediate=true"));
         }
-        self.publishing.get_or_insert_with(|| METRICS.enter_publisher());
+        self.metrics.mark_publisher();
         self.assembly = Some(Assembly { exchange, routing_key, mandatory, header: None, body: Vec::new() });
         Ok(())
     }
 
-    pub(super) fn handle_content(&mut self, frame: Frame, shared: &mut Shared) -> Result<(), Fault> {
+    pub(super) fn handle_content(&mut self, frame: Frame, shared: &mut Shared<impl Backend>) -> Result<(), Fault> {
         let assembly = self.assembly.as_mut().ok_or_else(|| unexpected("a method", frame.kind))?;
         let whole_body = match (&assembly.header, frame.kind) {
             (None, FrameKind::Header) => {
@@ -114,27 +114,26 @@ impl Channel {
         Ok(())
     }
 
-    /// Outcomes come in order, so a run of them takes one frame.
-    pub(super) fn confirm(&mut self, outcome: Outcome, count: u32, shared: &mut Shared) {
+    /// Confirms the next `count` publishes. Outcomes come in order, so a run of them takes one frame.
+    pub(super) fn confirm(&mut self, outcome: Outcome, count: u32, shared: &mut Shared<impl Backend>) {
         let Some(confirmed) = &mut self.confirmed else { return };
         *confirmed += u64::from(count);
-        METRICS.to_confirm.inc_by(count.into());
-        let (tag, multiple) = (*confirmed, count > 1);
+        self.metrics.count_confirms(outcome, count);
+        let tag = *confirmed;
+        let multiple = count > 1;
         let method = match outcome {
-            Outcome::Routed | Outcome::Unroutable => {
-                METRICS.confirmed.inc_by(count.into());
-                Method::BasicAck { tag, multiple }
-            }
+            Outcome::Routed | Outcome::Unroutable => Method::BasicAck { tag, multiple },
             Outcome::Refused => Method::BasicNack { tag, multiple, requeue: false },
         };
         shared.output.method(self.number, &method);
     }
 
-    pub(super) fn give_back(&self, content: &Content, shared: &mut Shared) {
-        let (exchange, routing_key) = (content.exchange.clone(), ShortBytes(content.routing_key.clone()));
+    pub(super) fn give_back(&self, content: &Content, shared: &mut Shared<impl Backend>) {
+        let exchange = content.exchange.clone().into();
+        let routing_key = ShortBytes(content.routing_key.clone());
         shared
             .output
             .method(self.number, &Method::BasicReturn { code: 312, text: "NO_ROUTE".into(), exchange, routing_key });
-        shared.output.content(self.number, &content.properties, &content.body);
+        shared.output.content(self.number, &content.encoded_amqp091_properties(None), &content.body);
     }
 }

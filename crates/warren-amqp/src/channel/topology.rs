@@ -1,28 +1,30 @@
 //! Methods on queues, exchanges and bindings.
 
-use warren_core::command::{BindingSpec, Request, Target};
-use warren_core::exchange::ExchangeSpec;
-use warren_core::queue::QueueSpec;
-use warren_core::{Name, REPLY_TO, Resource};
+use warren_broker::names::check_new_queue;
+use warren_core::command::Request;
+use warren_core::operation::{self, Operation, QueueStatus};
+use warren_core::spec::{BindingSpec, DeleteConditions, ExchangeSpec, PurgeScope, QueueSpec, REPLY_TO, Target};
+use warren_core::{Name, QueueName};
 
-use super::{Channel, Planned, Shared, Then, made_up_name, unimplemented};
+use super::{Channel, Planned, Shared, Then, made_up_name, plan, unimplemented};
+use crate::backend::Backend;
 use crate::codec::Method;
 use crate::fault::{Code, Fault};
 
-/// RabbitMQ drops line ends from the names that are declared, bound and deleted.
-fn one_line(name: Name) -> Name {
-    if name.contains(['\r', '\n']) { name.replace(['\r', '\n'], "").into() } else { name }
+/// A name without its line ends. RabbitMQ drops them from the names that are declared, bound and deleted.
+fn one_line<N: From<Name>>(name: Name) -> N {
+    N::from(if name.contains(['\r', '\n']) { Name::from(name.replace(['\r', '\n'], "")) } else { name })
 }
 
 impl Channel {
-    pub(super) fn queue_or_last(&self, name: Name) -> Result<Name, Fault> {
+    pub(super) fn queue_or_last(&self, name: QueueName) -> Result<QueueName, Fault> {
         if !name.is_empty() {
             return Ok(name);
         }
         self.last_queue.clone().ok_or_else(|| Code::NOT_FOUND.because("no previously declared queue"))
     }
 
-    pub(super) fn topology_call(&mut self, method: Method, shared: &Shared) -> Result<Planned, Fault> {
+    pub(super) fn topology_call(&mut self, method: Method, shared: &Shared<impl Backend>) -> Result<Planned, Fault> {
         let exchange_binding = |source, target, key, arguments| {
             Box::new(BindingSpec {
                 source: one_line(source),
@@ -33,7 +35,7 @@ impl Channel {
         };
         let queue_binding = |source, queue: Name, key: Name, arguments| -> Result<_, Fault> {
             let name = self.queue_or_last(one_line(queue.clone()))?;
-            let key = if queue.is_empty() && key.is_empty() { name.clone() } else { key };
+            let key = if queue.is_empty() && key.is_empty() { Name::from(name.clone()) } else { key };
             Ok(Box::new(BindingSpec { source: one_line(source), target: Target::Queue(name), key, arguments }))
         };
         Ok(match method {
@@ -68,7 +70,7 @@ impl Channel {
             ),
             Method::QueueDeclare { queue, passive, durable, exclusive, auto_delete, no_wait, arguments, .. } => {
                 let spec = QueueSpec { name: one_line(queue), durable, exclusive, auto_delete, arguments };
-                (self.declare_queue(spec, passive, shared)?, no_wait, Then::Declared)
+                plan(self.declare_queue(spec, passive, shared)?, no_wait, Then::Declared)
             }
             Method::QueueBind { queue, exchange, key, no_wait, arguments, .. } => (
                 Request::Bind(queue_binding(exchange, queue, key, arguments)?),
@@ -81,29 +83,33 @@ impl Channel {
                 Then::Send(Method::QueueUnbindOk),
             ),
             Method::QueuePurge { queue, no_wait, .. } => {
-                (Request::PurgeQueue(self.queue_or_last(queue)?), no_wait, Then::Purged)
+                let queue = self.queue_or_last(queue.into())?;
+                plan(operation::purge_queue(queue, PurgeScope::ReadyAndDelayed), no_wait, Then::Purged)
             }
-            Method::QueueDelete { queue, if_unused, if_empty, no_wait, .. } => (
-                Request::DeleteQueue { queue: self.queue_or_last(one_line(queue))?, if_unused, if_empty },
-                no_wait,
-                Then::Deleted,
-            ),
+            Method::QueueDelete { queue, if_unused, if_empty, no_wait, .. } => {
+                let queue = self.queue_or_last(one_line(queue))?;
+                plan(operation::delete_queue(queue, DeleteConditions { if_unused, if_empty }), no_wait, Then::Deleted)
+            }
             _ => return Err(unimplemented()),
         })
     }
 
-    fn declare_queue(&mut self, mut spec: QueueSpec, passive: bool, shared: &Shared) -> Result<Request, Fault> {
+    fn declare_queue(
+        &mut self,
+        mut spec: QueueSpec,
+        passive: bool,
+        shared: &Shared<impl Backend>,
+    ) -> Result<Operation<QueueStatus>, Fault> {
         if passive || spec.name.starts_with(REPLY_TO) {
             self.last_queue = Some(spec.name.clone());
-            return Ok(Request::InspectQueue(spec.name));
-        }
-        if spec.name.starts_with("amq.") {
-            return Err(Resource::queue(shared.session.vhost(), &spec.name).reserved().into());
+            return Ok(operation::inspect_queue(spec.name));
         }
         if spec.name.is_empty() {
-            spec.name = made_up_name("amq.gen-");
+            spec.name = made_up_name("amq.gen-").into();
+        } else {
+            check_new_queue(shared.session.vhost(), &spec.name)?;
         }
         self.last_queue = Some(spec.name.clone());
-        Ok(Request::DeclareQueue(Box::new(spec)))
+        Ok(operation::declare_queue(spec))
     }
 }

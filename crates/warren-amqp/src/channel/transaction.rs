@@ -3,31 +3,34 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use warren_broker::Haste;
-use warren_core::command::{ChannelMode, Publish, Request, Scope, Settle, Spared};
+use warren_broker::Flush;
+use warren_core::command::{ChannelMode, Publish, Request, Scope, Settle, TxSettledTags};
+use warren_core::error::Cause;
 use warren_core::message::Content;
-use warren_core::{Name, Serial, Version};
+use warren_core::{Error, ExchangeName, Serial, Version};
 
 use super::{Channel, Load, Mode, Planned, Shared, Then, unimplemented};
+use crate::backend::Backend;
 use crate::codec::Method;
 use crate::fault::{Code, Fault};
 use crate::limits;
 
+/// The publishes and settlements since the last commit or rollback.
 #[derive(Default)]
 pub(super) struct Transaction {
     publishes: Vec<Publish>,
     settles: Vec<Settle>,
-    settled: Spared,
-    checked_exchanges: BTreeSet<Name>,
+    settled: TxSettledTags,
+    checked_exchanges: BTreeSet<ExchangeName>,
     bytes: u64,
 }
 
 impl Transaction {
-    pub fn settled(&self) -> &Spared {
+    pub fn settled(&self) -> &TxSettledTags {
         &self.settled
     }
 
-    /// Leaves it empty.
+    /// Takes all that has gathered, and leaves the transaction empty.
     pub fn take(&mut self, load: &mut Load) -> Self {
         load.unfinished_bytes -= self.bytes;
         std::mem::take(self)
@@ -45,17 +48,22 @@ impl Transaction {
     }
 
     /// A missing exchange fails the channel now, and not only at the commit.
-    pub fn add_publish(&mut self, mut publish: Publish, channel: Serial, shared: &mut Shared) -> Result<(), Fault> {
+    pub fn add_publish(
+        &mut self,
+        mut publish: Publish,
+        channel: Serial,
+        shared: &mut Shared<impl Backend>,
+    ) -> Result<(), Fault> {
         let content = &mut publish.content;
         self.grow(content.envelope_size() + content.body.len(), &mut shared.load)?;
         if self.checked_exchanges.insert(content.exchange.clone()) {
             shared.session.request(channel, Request::CheckExchange(content.exchange.clone()))?;
         }
         // The default exchange has no bindings to lose. Before the switch, only the commit routes.
-        if !content.exchange.is_empty() && shared.session.broker().version() >= Version::V2 {
+        if !content.exchange.is_empty() && shared.session.cluster_version() >= Version::V2 {
             let envelope = Box::new(Content { body: Bytes::new(), ..content.clone() });
             let note = Request::NoteRoute { index: self.publishes.len() as u64, content: envelope };
-            shared.session.request_with(Haste::Leisurely, channel, note)?;
+            shared.session.request_with(Flush::Deferred, channel, note)?;
         }
         // As slices, each would keep a whole read buffer alive.
         for bytes in [&mut content.routing_key, &mut content.properties, &mut content.body]
@@ -68,10 +76,15 @@ impl Transaction {
         Ok(())
     }
 
-    pub fn add_settle(&mut self, settle: Settle, channel: Serial, shared: &mut Shared) -> Result<(), Fault> {
+    pub fn add_settle(
+        &mut self,
+        settle: Settle,
+        channel: Serial,
+        shared: &mut Shared<impl Backend>,
+    ) -> Result<(), Fault> {
         let again = settle.tag <= self.settled.up_to || self.settled.tags.contains(&settle.tag);
         if again && settle.scope != Scope::Remaining {
-            return Err(Settle::unknown_tag(settle.tag).into());
+            return Err(Error::from(Cause::UnknownTag(settle.tag)).into());
         }
         self.grow(0, &mut shared.load)?;
         match settle.scope {
@@ -84,7 +97,7 @@ impl Transaction {
 }
 
 impl Channel {
-    pub(super) fn mode_call(&mut self, method: Method, shared: &mut Shared) -> Result<Planned, Fault> {
+    pub(super) fn mode_call(&mut self, method: Method, shared: &mut Shared<impl Backend>) -> Result<Planned, Fault> {
         let refuse = |text| Err(Code::PRECONDITION_FAILED.because(text));
         Ok(match (method, &mut self.mode) {
             (Method::ConfirmSelect { .. }, Mode::Transaction(_)) => {

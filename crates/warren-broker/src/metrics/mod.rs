@@ -8,7 +8,7 @@ use prometheus::Registry;
 use prometheus::core::Collector;
 
 pub use scrape::Endpoint;
-pub use traffic::{METRICS, Presence};
+pub(crate) use traffic::{METRICS, Presence};
 
 fn registered<C: Collector + Clone + 'static>(registry: &Registry, made: prometheus::Result<C>) -> C {
     let collector = made.expect("the name is valid");

@@ -87,7 +87,7 @@ impl Queues<'_> {
         for (name, help, flow) in FLOWS {
             let series = registered(self.registry, IntCounterVec::new(Opts::new(name, help), &LABELS));
             for queue in self.queues {
-                series.with_label_values(&[&queue.vhost, &queue.spec.name]).inc_by(queue.traffic[flow]);
+                series.with_label_values(&[queue.vhost.as_str(), queue.spec.name.as_str()]).inc_by(queue.traffic[flow]);
             }
         }
     }
@@ -103,7 +103,9 @@ impl Queues<'_> {
     fn report_level(&self, name: &str, level: &Level) {
         let series = registered(self.registry, GaugeVec::new(Opts::new(name, level.help), &LABELS));
         for queue in self.queues {
-            series.with_label_values(&[&queue.vhost, &queue.spec.name]).set((level.read)(queue, self.now_ms));
+            series
+                .with_label_values(&[queue.vhost.as_str(), queue.spec.name.as_str()])
+                .set((level.read)(queue, self.now_ms));
         }
     }
 }

@@ -1,16 +1,38 @@
 //! What is read from the replica at each scrape. It is all local, and works without a majority.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use prometheus::{Gauge, IntCounter, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
-use warren_core::Machine;
 use warren_core::view::QueueView;
+use warren_core::{Machine, NodeId};
 
 use super::queues::Queues;
 use super::traffic::SIZES;
 use super::{METRICS, registered};
-use crate::{Broker, NodeReport, RABBITMQ_VERSION, Role, VERSION, node_name};
+use crate::rabbitmq::{self, node_name};
+use crate::{Broker, NodeReport, Role, VERSION};
 
+/// What a scrape needs of the machine, taken at one moment.
+struct Readings {
+    queues: Vec<QueueView>,
+    /// Those on this node.
+    consumers: u64,
+    unrouted: u64,
+}
+
+impl Readings {
+    fn take(machine: &Machine, node: NodeId) -> Self {
+        let own = machine.connections().filter(|connection| connection.node == node);
+        let channels = own.flat_map(|connection| machine.channels_of(connection.id));
+        Self {
+            queues: machine.queues().collect(),
+            consumers: channels.map(|channel| channel.consumers as u64).sum(),
+            unrouted: machine.unrouted_messages(),
+        }
+    }
+}
+
+/// Which of RabbitMQ's paths is scraped.
 pub enum Endpoint {
     Aggregated,
     PerObject,
@@ -45,24 +67,34 @@ fn report_builds(registry: &Registry, members: &[NodeReport]) {
 }
 
 impl Broker {
-    /// In Prometheus's text format. With many queues this takes long enough to need a thread of its own.
-    pub fn scrape(&self, endpoint: &Endpoint) -> prometheus::Result<String> {
-        let (registry, encoder, mut text) = (Registry::new(), TextEncoder::new(), String::new());
-        let all: Vec<_> = self.read(|machine| machine.queues().collect());
-        let reported = if self.replica.is_leading() { &all[..] } else { &[] };
+    /// The series, in Prometheus's text format. With many queues, writing them takes a thread of its own.
+    pub async fn scrape(self: Arc<Self>, endpoint: Endpoint) -> prometheus::Result<String> {
+        let node = self.node_id();
+        let readings = self.query(move |machine| Readings::take(machine, node)).await;
+        let written = tokio::task::spawn_blocking(move || self.write_series(&endpoint, &readings)).await;
+        written.map_err(|error| prometheus::Error::Msg(error.to_string()))?
+    }
+
+    fn write_series(&self, endpoint: &Endpoint, readings: &Readings) -> prometheus::Result<String> {
+        let registry = Registry::new();
+        let encoder = TextEncoder::new();
+        let mut text = String::new();
+        let all = &readings.queues;
+        let reported = if self.node.group().is_leading() { &all[..] } else { &[] };
         let queues = Queues { registry: &registry, queues: reported, now_ms: self.now_ms() };
         self.report_identity(&registry, endpoint);
         match endpoint {
             Endpoint::Aggregated => queues.report_totals(),
             Endpoint::PerObject => queues.report_each(),
             Endpoint::Detailed { families, vhosts } => {
-                let wanted = |queue: &&QueueView| vhosts.is_empty() || vhosts.iter().any(|vhost| queue.vhost == *vhost);
+                let wanted =
+                    |queue: &&QueueView| vhosts.is_empty() || vhosts.iter().any(|vhost| queue.vhost == vhost.as_str());
                 Queues { queues: &reported.iter().filter(wanted).cloned().collect::<Vec<_>>(), ..queues }
                     .report_families(families);
             }
         }
         if !matches!(endpoint, Endpoint::Detailed { .. }) {
-            self.report_node(&registry, &all, reported.len());
+            self.report_node(&registry, readings, reported.len());
             LazyLock::force(&METRICS);
             text = with_rabbitmqs_bounds(encoder.encode_to_string(&prometheus::gather())?);
         }
@@ -81,34 +113,35 @@ impl Broker {
             Endpoint::PerObject => "per-object",
             Endpoint::Detailed { .. } => "detailed",
         };
-        let cluster = self.read(|machine| machine.cluster_name().cloned()).unwrap_or(self.config.cluster_name.clone());
-        let permanent_id = format!("{:016x}", self.replica.identity().cluster.unwrap_or(0));
+        let cluster = self.cluster_name().unwrap_or(self.config.cluster_name.clone());
+        let permanent_id = format!("{:016x}", self.node.identity().cluster.unwrap_or(0));
         let identity = [
-            ("rabbitmq_node", &*node_name(self.node())),
+            ("rabbitmq_node", &*node_name(self.node_id())),
             ("rabbitmq_cluster", &cluster),
             ("rabbitmq_cluster_permanent_id", &permanent_id),
             ("rabbitmq_endpoint", endpoint),
         ];
         info("rabbitmq_identity_info", "The names of the node and its cluster", &identity);
         let versions =
-            [("rabbitmq_version", RABBITMQ_VERSION), ("erlang_version", "none"), ("warren_version", VERSION)];
+            [("rabbitmq_version", rabbitmq::VERSION), ("erlang_version", "none"), ("warren_version", VERSION)];
         info("rabbitmq_build_info", "Warren's version, and that of the RabbitMQ which it follows", &versions);
     }
 
-    fn report_node(&self, registry: &Registry, queues: &[QueueView], reported_queues: usize) {
-        let (status, nodes) = (self.replica.status(), self.node_reports());
+    fn report_node(
+        &self,
+        registry: &Registry,
+        Readings { queues, consumers, unrouted }: &Readings,
+        reported_queues: usize,
+    ) {
+        let (status, nodes) = (self.node.status(), self.node_reports());
         let (alarms, usage) = (self.local_alarms(), *self.host.usage.lock());
         let voters = || nodes.iter().filter(|node| node.role != Role::Learner);
-        let lag = nodes.iter().find(|node| node.node == self.node()).and_then(|node| node.lag);
-        let consumers = self.read(|machine| {
-            let own = machine.connections().filter(|connection| connection.node == self.node());
-            own.flat_map(|connection| machine.channels_of(connection.id)).map(|channel| channel.consumers as u64).sum()
-        });
-        let scrubbed = self.replica.scrub_report();
+        let lag = nodes.iter().find(|node| node.node == self.node_id()).and_then(|node| node.lag);
+        let scrubbed = self.node.scrub_report();
         let gauges = [
             ("rabbitmq_queues", "Queues, on the leader", reported_queues as u64),
-            ("rabbitmq_consumers", "Consumers on this node", consumers),
-            ("rabbitmq_global_consumers", "Consumers on this node", consumers),
+            ("rabbitmq_consumers", "Consumers on this node", *consumers),
+            ("rabbitmq_global_consumers", "Consumers on this node", *consumers),
             ("rabbitmq_erlang_uptime_seconds", "Time since the start", usage.uptime_ms / 1000),
             ("rabbitmq_process_resident_memory_bytes", "Memory in use", usage.memory_bytes),
             (
@@ -131,7 +164,11 @@ impl Broker {
                 self.can_roll_back().into(),
             ),
             ("warren_raft_is_leader", "Whether this node leads a majority", status.leading.into()),
-            ("warren_raft_leader", "The number of the leader, or 0", self.replica.leader().map_or(0, |node| node.0)),
+            (
+                "warren_raft_leader",
+                "The number of the leader, or 0",
+                self.node.group().leader().map_or(0, |node| node.0),
+            ),
             ("warren_raft_term", "The Raft term, which grows with each election", status.term),
             ("warren_raft_logged_index", "The last entry on this node's disk", status.logged.saturating_sub(1)),
             (
@@ -152,11 +189,7 @@ impl Broker {
                 "Whether the scrubber has found damage that is not yet healed",
                 scrubbed.found_damage.into(),
             ),
-            (
-                "warren_replica_messages_unrouted",
-                "Delayed messages that wait in an exchange for a queue",
-                self.read(Machine::unrouted_messages),
-            ),
+            ("warren_replica_messages_unrouted", "Delayed messages that wait in an exchange for a queue", *unrouted),
             ("warren_replica_queues", "Queues in this node's copy of the state", queues.len() as u64),
             ("warren_replica_messages_ready", "Their ready messages", queues.iter().map(|queue| queue.ready).sum()),
             (
@@ -182,6 +215,6 @@ impl Broker {
         }
         let delay =
             Gauge::new("warren_node_delay_seconds", "How long the disk or the processor has lately kept work waiting");
-        registered(registry, delay).set(self.replica.delay().as_secs_f64());
+        registered(registry, delay).set(self.node.delay().as_secs_f64());
     }
 }

@@ -10,7 +10,7 @@ use warren_core::traffic::Tally;
 
 use super::registered;
 
-/// RabbitMQ's, which its dashboard asks for by name.
+/// RabbitMQ's buckets for message sizes, which its dashboard asks for by name.
 pub(super) const SIZES: [f64; 8] = [1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 5e7, 1e8];
 const CONFIRM_SECONDS: [f64; 14] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
@@ -84,14 +84,19 @@ pub struct Presence(&'static IntGauge, Option<&'static IntCounter>);
 impl Presence {
     fn enter(open: &'static IntGauge, churn: Option<(&IntCounter, &'static IntCounter)>) -> Self {
         open.inc();
-        Self(open, churn.inspect(|(opened, _)| opened.inc()).map(|(_, closed)| closed))
+        if let Some((opened, _)) = churn {
+            opened.inc();
+        }
+        Self(open, churn.map(|(_, closed)| closed))
     }
 }
 
 impl Drop for Presence {
     fn drop(&mut self) {
         self.0.dec();
-        self.1.inspect(|closed| closed.inc());
+        if let Some(closed) = self.1 {
+            closed.inc();
+        }
     }
 }
 
@@ -100,15 +105,22 @@ impl Metrics {
         Presence::enter(&self.connections, Some((&self.connections_opened, &self.connections_closed)))
     }
 
-    pub fn enter_channel(&'static self) -> Presence {
+    pub(crate) fn enter_channel(&'static self) -> Presence {
         Presence::enter(&self.channels, Some((&self.channels_opened, &self.channels_closed)))
     }
 
-    pub fn enter_publisher(&'static self) -> Presence {
+    pub(crate) fn enter_publisher(&'static self) -> Presence {
         Presence::enter(&self.publishers, None)
     }
 
-    /// Returns how many there are.
+    /// Counts publishes as confirmed, unless they were refused.
+    pub(crate) fn count_confirmed(&self, outcome: Outcome, count: u32) {
+        if outcome != Outcome::Refused {
+            self.confirmed.inc_by(count.into());
+        }
+    }
+
+    /// Counts the publishes among some commands, and returns how many there are.
     pub(crate) fn count_publishes(&self, commands: &[Command]) -> u64 {
         let publishes = commands.iter().flat_map(|command| match command {
             Command::On(_, Request::Publish(publish)) => std::slice::from_ref(publish),
@@ -116,24 +128,37 @@ impl Metrics {
             _ => &[],
         });
         let mut sizes = None;
-        publishes.for_each(|publish| {
-            sizes.get_or_insert_with(|| self.sizes.local()).observe(publish.content.body.len() as f64)
-        });
-        sizes.map(|sizes| sizes.get_sample_count()).inspect(|count| self.received.inc_by(*count)).unwrap_or(0)
+        for publish in publishes {
+            sizes.get_or_insert_with(|| self.sizes.local()).observe(publish.content.body.len() as f64);
+        }
+        let Some(sizes) = sizes else { return 0 };
+        let count = sizes.get_sample_count();
+        self.received.inc_by(count);
+        count
     }
 
     pub(crate) fn count_confirm_time(&self, publishes: u64, since: Instant) {
         if publishes > 0 {
-            let (times, seconds) = (self.confirm_time.local(), since.elapsed().as_secs_f64());
-            (0..publishes).for_each(|_| times.observe(seconds));
+            let times = self.confirm_time.local();
+            let seconds = since.elapsed().as_secs_f64();
+            for _ in 0..publishes {
+                times.observe(seconds);
+            }
         }
     }
 
-    /// For this node's part of an applied entry.
+    /// Counts this node's part of an applied entry.
     pub(crate) fn count_entry(&self, tally: Tally, effects: &[Effect]) {
-        let (mut routed, mut unroutable, mut refused, mut returned, mut got_empty, mut redelivered) =
-            (0, 0, 0, 0, 0, 0);
-        let (mut consumed, mut got, mut waits) = ([0; 2], [0; 2], None);
+        let mut routed = 0;
+        let mut unroutable = 0;
+        let mut refused = 0;
+        let mut returned = 0;
+        let mut got_empty = 0;
+        let mut redelivered = 0;
+        // Each holds the deliveries with manual ack, and then those with auto-ack.
+        let mut consumed = [0; 2];
+        let mut got = [0; 2];
+        let mut waits = None;
         let mut count_outcome = |outcome, count| match outcome {
             Outcome::Routed => routed += count,
             Outcome::Unroutable => unroutable += count,
@@ -157,8 +182,7 @@ impl Metrics {
                 _ => {}
             }
         }
-        let ([rejected, expired, pushed_out, given_up], dropped) =
-            (tally.dead_lettered, unroutable.saturating_sub(returned));
+        let dropped = u64::saturating_sub(unroutable, returned);
         let counts = [
             (&self.routed, routed),
             (&self.refused, refused),
@@ -179,11 +203,15 @@ impl Metrics {
             (&self.acked, tally.acked),
             (&self.overdue, tally.overdue),
             (&self.deduplicated, tally.deduplicated),
-            (&self.rejected, rejected),
-            (&self.expired, expired),
-            (&self.pushed_out, pushed_out),
-            (&self.given_up, given_up),
+            (&self.rejected, tally.dead_rejected),
+            (&self.expired, tally.dead_expired),
+            (&self.pushed_out, tally.dead_of_max_length),
+            (&self.given_up, tally.dead_of_delivery_limit),
         ];
-        counts.into_iter().filter(|(_, count)| *count > 0).for_each(|(counter, count)| counter.inc_by(count));
+        for (counter, count) in counts {
+            if count > 0 {
+                counter.inc_by(count);
+            }
+        }
     }
 }

@@ -1,18 +1,18 @@
 //! The commands' forms, in which they go into the log.
 
-use warren_format::{catalog, command, convert};
+use warren_format::{command, convert};
 
 use super::*;
 
 convert! {
     enum Entry as command::Entry {
-        Found { administrator, cluster_name }, NodeUp(up), NodeDown(epoch), Tick, Upgrade(to),
+        Bootstrap { administrator, cluster_name }, NodeUp(up), NodeDown(epoch), Tick, Upgrade(to),
         Batch { epoch, sequence },
     }
     struct NodeUp as command::NodeUp { node, nonce, replaces, all_cold_since }
     struct Submission as command::Submission { connection, commands }
     enum Command as command::Command {
-        Open { vhost, user }, Introduce(client), Close, Refill(bytes), OpenChannel(channel, number),
+        Open { vhost, user }, SetClientInfo(client), Close, Refill(bytes), OpenChannel(channel, number),
         On(channel, request), Administer(change),
     }
     struct ClientInfo as command::ClientInfo { ends, protocol, properties }
@@ -28,7 +28,7 @@ convert! {
         Recover(spared), DeclareQueue(spec), InspectQueue(name), ChangeQueue(change), PurgeQueue(name),
         PurgeDelayed(name), Redrive(redrive), DeleteQueue { queue, if_unused, if_empty }, DeclareExchange(spec),
         InspectExchange(name), DeleteExchange { exchange, if_unused }, Bind(spec), Unbind(spec), Lease(ms),
-        Present(receipts), Barrier, Close,
+        SettleByReceipt(receipts), Barrier, Close,
     }
     struct Publish as command::Publish { content, mandatory, persistent, priority, ttl_ms, delay_ms }
     struct QueueChange as command::QueueChange { queue, durable, arguments }
@@ -36,18 +36,17 @@ convert! {
     struct Consume as command::Consume { consumer, queue, tag, prefetch, auto_ack, exclusive, arguments, kind }
     enum ConsumerKind as command::ConsumerKind { Channel, Stream, Pull }
     struct Receipts as command::Receipts { queue, epoch, channel, deliveries, action }
-    enum ReceiptAction as command::ReceiptAction { Settle(verdict), Retry { delay_ms }, Extend { lease_ms } }
-    struct Settle as command::Settle { verdict, scope, tag, message }
-    enum Verdict as command::Verdict { Ack, Nack { requeue }, Reject { requeue } }
+    enum ReceiptAction as command::ReceiptAction { Settle(settlement), Retry { delay_ms }, Extend { lease_ms } }
+    struct Settle as command::Settle { settlement, scope, tag, message }
+    enum Settlement as command::Settlement { Ack, Nack { requeue }, Reject { requeue } }
     enum Scope as command::Scope { From(tag), Multiple, Remaining }
-    struct Spared as command::Spared { up_to, tags }
-    enum Target as catalog::Target { Queue(name), Exchange(name) }
-    struct BindingSpec as catalog::BindingSpec { source, target, key, arguments }
+    struct TxSettledTags as command::TxSettledTags { up_to, tags }
+    struct Bookmark as command::Bookmark { place, last }
     enum Administration as command::Administration {
         PutVhost(spec), DescribeVhost(spec), LimitVhost { vhost, limit, value }, DeleteVhost(name), PutUser(user),
         PutUserTags { user, tags }, DeleteUser(name), PutPermissions { vhost, user, permissions },
         DeletePermissions { vhost, user }, PutPolicy { vhost, name, policy }, DeletePolicy { vhost, name },
         NameCluster(name), PutParameter { name, value }, DeleteParameter(name), Import(definitions, on_conflict),
-        CloseConnections { connections, reason }, BeginSession { user, digest }, EndSession { user, digest },
+        CloseConnections { connections, reason }, BeginConsoleLogin { user, digest }, EndConsoleLogin { user, digest },
     }
 }

@@ -8,20 +8,18 @@ use std::net::SocketAddr;
 
 use bytes::Bytes;
 use warren_format::{Convert, TooNew, Version};
+use warren_ids::{ConnectionId, Epoch, ExchangeName, MessageId, Name, NodeId, QueueName, Serial, UserName, VhostName};
+use warren_message::{Content, Table};
 
-use crate::access::{Permissions, User, VhostLimit, VhostSpec};
-use crate::definitions::{Definitions, OnConflict};
-use crate::exchange::ExchangeSpec;
-use crate::message::{Content, Table};
-use crate::policy::Policy;
-use crate::queue::{Bookmark, QueueSpec};
-use crate::{ConnectionId, Epoch, MessageId, Name, NodeId, Serial};
+use crate::spec::{
+    BindingSpec, Definitions, ExchangeSpec, OnConflict, Permissions, Policy, QueueSpec, User, VhostLimit, VhostSpec,
+};
 
 /// The start of every log entry.
 #[derive(Clone, Debug)]
 pub enum Entry {
     /// Makes the default virtual host and the first administrator, unless that has been done.
-    Found {
+    Bootstrap {
         administrator: User,
         cluster_name: Name,
     },
@@ -83,20 +81,21 @@ impl Submission {
     }
 }
 
+/// What a connection asks of the machine.
 #[derive(Clone, Debug)]
 pub enum Command {
     Open {
-        vhost: Name,
-        user: Name,
+        vhost: VhostName,
+        user: UserName,
     },
-    /// Has the connection show in lists.
-    Introduce(Box<ClientInfo>),
+    /// Says who the client is, which makes the connection show in lists.
+    SetClientInfo(Box<ClientInfo>),
     Close,
     /// Gives back that much of the connection's delivery window.
     Refill(u64),
-    /// With the number that the client knows it by.
+    /// Opens a channel, with the number that the client knows it by.
     OpenChannel(Serial, u16),
-    /// Dropped if the channel has ended, which it does with the first request that fails.
+    /// A request on a channel. It is dropped if the channel has ended, which it does with the first request that fails.
     On(Serial, Request),
     /// Needs no open connection.
     Administer(Box<Administration>),
@@ -111,6 +110,7 @@ pub struct ClientInfo {
     pub properties: Bytes,
 }
 
+/// The two ends of a client's socket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ends {
     pub peer: SocketAddr,
@@ -118,12 +118,14 @@ pub struct Ends {
     pub tls: bool,
 }
 
+/// How a client is connected.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Protocol {
     Amqp { mechanism: Name, heartbeat_s: u16, frame_max: u32, channel_max: u16 },
     Grpc,
 }
 
+/// How a channel's publishes are answered.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ChannelMode {
     #[default]
@@ -132,7 +134,8 @@ pub enum ChannelMode {
     Transaction,
 }
 
-/// The first five are answered only if they fail, a publish by its outcome, and the rest by one reply each.
+/// What a client asks on a channel. The first five are answered only if they fail, a publish by its outcome, and the
+/// rest by one reply each. An `Operation` says which reply.
 #[derive(Clone, Debug)]
 pub enum Request {
     Settle(Settle),
@@ -140,7 +143,7 @@ pub enum Request {
     Written(u64),
     /// Fails now if a transaction's commit would fail for this.
     CheckSettle(Settle),
-    CheckExchange(Name),
+    CheckExchange(ExchangeName),
     /// Notes the queues that a transaction's publish reaches now, by its place in the transaction. It needs no body.
     NoteRoute {
         index: u64,
@@ -152,7 +155,7 @@ pub enum Request {
         settles: Vec<Settle>,
     },
     Get {
-        queue: Name,
+        queue: QueueName,
         auto_ack: bool,
     },
     Consume(Box<Consume>),
@@ -168,39 +171,40 @@ pub enum Request {
     ChangePrefetch(u32),
     /// Notes the prefetch that the channel's next consumers will ask for. As in RabbitMQ, it lifts the shared one.
     NotePrefetch(u32),
-    /// It also forgets the noted routes, as a rollback must.
+    /// Notes the mode, for lists. It also forgets the noted routes, as a rollback must.
     NoteMode(ChannelMode),
     /// Requeues every other unacked delivery.
-    Recover(Spared),
+    Recover(TxSettledTags),
     DeclareQueue(Box<QueueSpec>),
-    InspectQueue(Name),
+    InspectQueue(QueueName),
     ChangeQueue(Box<QueueChange>),
     /// Drops the ready and the delayed messages.
-    PurgeQueue(Name),
-    PurgeDelayed(Name),
+    PurgeQueue(QueueName),
+    PurgeDelayed(QueueName),
     /// Moves one batch.
     Redrive(Box<Redrive>),
     DeleteQueue {
-        queue: Name,
+        queue: QueueName,
         if_unused: bool,
         if_empty: bool,
     },
     DeclareExchange(Box<ExchangeSpec>),
-    InspectExchange(Name),
+    InspectExchange(ExchangeName),
     DeleteExchange {
-        exchange: Name,
+        exchange: ExchangeName,
         if_unused: bool,
     },
     Bind(Box<BindingSpec>),
     Unbind(Box<BindingSpec>),
     /// Ends the channel, but keeps each of its deliveries for this many milliseconds, to be settled by receipt.
     Lease(u64),
-    Present(Box<Receipts>),
+    SettleByReceipt(Box<Receipts>),
     /// Does nothing: its reply shows that everything before it is done.
     Barrier,
     Close,
 }
 
+/// A message, with what the broker has read from its properties.
 #[derive(Clone, Debug, Default)]
 pub struct Publish {
     pub content: Content,
@@ -211,28 +215,31 @@ pub struct Publish {
     pub delay_ms: u64,
 }
 
+/// A change to a queue in place. It keeps its messages, its consumers and its bindings.
 #[derive(Clone, Debug)]
 pub struct QueueChange {
-    pub queue: Name,
+    pub queue: QueueName,
     pub durable: Option<bool>,
     /// A void value removes an argument. Those that are not named stay.
     pub arguments: Table,
 }
 
+/// One batch of moving ready messages to another queue.
 #[derive(Clone, Debug)]
 pub struct Redrive {
-    pub queue: Name,
+    pub queue: QueueName,
     /// The default is the queue in which each message last died.
-    pub destination: Option<Name>,
-    /// None means all.
+    pub destination: Option<QueueName>,
+    /// The messages to move. Empty means every ready message.
     pub chosen: Vec<MessageId>,
     pub resume: Option<Bookmark>,
 }
 
+/// Starts a consumer.
 #[derive(Clone, Debug)]
 pub struct Consume {
     pub consumer: Serial,
-    pub queue: Name,
+    pub queue: QueueName,
     pub tag: Name,
     /// Zero is no limit.
     pub prefetch: u32,
@@ -242,6 +249,7 @@ pub struct Consume {
     pub kind: ConsumerKind,
 }
 
+/// Who may settle a consumer's deliveries.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ConsumerKind {
     /// Only its own channel settles its deliveries.
@@ -249,14 +257,14 @@ pub enum ConsumerKind {
     Channel,
     /// Its deliveries can be settled by receipt.
     Stream,
-    /// Likewise, and it stays for one call only, so an auto-delete queue does not end with it.
+    /// Like a stream, but it stays for one call only, so an auto-delete queue does not end with it.
     Pull,
 }
 
 /// Names some deliveries that were made from one queue on one channel, of any node.
 #[derive(Clone, Debug)]
 pub struct Receipts {
-    pub queue: Name,
+    pub queue: QueueName,
     pub epoch: Epoch,
     pub channel: Serial,
     /// Each tag with its message.
@@ -264,9 +272,10 @@ pub struct Receipts {
     pub action: ReceiptAction,
 }
 
+/// What to do with the deliveries that receipts name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReceiptAction {
-    Settle(Verdict),
+    Settle(Settlement),
     /// Requeues, after this delay in place of the queue's own.
     Retry {
         delay_ms: u64,
@@ -277,9 +286,10 @@ pub enum ReceiptAction {
     },
 }
 
+/// Settles some of a channel's deliveries, by their tags.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Settle {
-    pub verdict: Verdict,
+    pub settlement: Settlement,
     pub scope: Scope,
     /// The delivery tag at which the scope ends.
     pub tag: u64,
@@ -287,13 +297,15 @@ pub struct Settle {
     pub message: Option<MessageId>,
 }
 
+/// What a consumer says of a delivery. For a queue's backoff, a reject is a failure, and a nack is not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Settlement {
     Ack,
     Nack { requeue: bool },
     Reject { requeue: bool },
 }
 
+/// The delivery tags that one [`Settle`] covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     /// Each tag from this one, all of which must be unacked.
@@ -306,59 +318,55 @@ pub enum Scope {
 
 /// The delivery tags that an open transaction has settled.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Spared {
+pub struct TxSettledTags {
     pub up_to: u64,
     pub tags: BTreeSet<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Target {
-    Queue(Name),
-    Exchange(Name),
+/// Where a redrive goes on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bookmark {
+    pub(crate) place: u128,
+    /// Later messages stay, so that a redrive ends even if all that it moves dies again.
+    pub(crate) last: MessageId,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct BindingSpec {
-    pub source: Name,
-    pub target: Target,
-    pub key: Name,
-    pub arguments: Table,
-}
-
+/// A change to virtual hosts, users, policies or parameters. The broker checks who may make it.
 #[derive(Clone, Debug)]
 pub enum Administration {
+    /// Creates or updates a virtual host, with its limits.
     PutVhost(VhostSpec),
-    /// Like that, but keeps the limits that the virtual host has.
+    /// Creates or updates a virtual host, and leaves its limits unchanged.
     DescribeVhost(VhostSpec),
     LimitVhost {
-        vhost: Name,
+        vhost: VhostName,
         limit: VhostLimit,
         value: Option<u64>,
     },
-    DeleteVhost(Name),
+    DeleteVhost(VhostName),
     PutUser(User),
     /// Keeps the user's password, if there is such a user.
     PutUserTags {
-        user: Name,
+        user: UserName,
         tags: Vec<Name>,
     },
-    DeleteUser(Name),
+    DeleteUser(UserName),
     PutPermissions {
-        vhost: Name,
-        user: Name,
+        vhost: VhostName,
+        user: UserName,
         permissions: Permissions,
     },
     DeletePermissions {
-        vhost: Name,
-        user: Name,
+        vhost: VhostName,
+        user: UserName,
     },
     PutPolicy {
-        vhost: Name,
+        vhost: VhostName,
         name: Name,
         policy: Policy,
     },
     DeletePolicy {
-        vhost: Name,
+        vhost: VhostName,
         name: Name,
     },
     NameCluster(Name),
@@ -373,13 +381,13 @@ pub enum Administration {
         connections: Vec<ConnectionId>,
         reason: String,
     },
-    /// A login to the console, known by the digest of its secret.
-    BeginSession {
-        user: Name,
+    /// Begins a login to the console, which is known by the digest of its secret.
+    BeginConsoleLogin {
+        user: UserName,
         digest: Bytes,
     },
-    EndSession {
-        user: Name,
+    EndConsoleLogin {
+        user: UserName,
         digest: Bytes,
     },
 }

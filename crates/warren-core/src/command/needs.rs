@@ -3,14 +3,14 @@
 //! A command's form knows of new variants and fields. Arguments are in tables, which the form does not look into.
 
 use warren_format::{Convert, Form, Version};
+use warren_message::Table;
 
 use super::{Administration, Command, Request};
-use crate::message::Table;
-use crate::policy::Policy;
-use crate::queue::Arguments;
+use crate::arguments::{ARGUMENT_PREFIX, Arguments};
+use crate::spec::Policy;
 
 fn of_queue(arguments: &Table) -> Version {
-    Arguments::of(Version::NEWEST).needs(arguments, "x-")
+    Arguments::of(Version::NEWEST).needs(arguments, ARGUMENT_PREFIX)
 }
 
 fn of_policy(policy: &Policy) -> Version {

@@ -1,134 +1,110 @@
-//! How the machine keeps its state: an ordered map that it reads at any time and changes only in whole batches.
+//! How the owners keep their state in the stored map.
 //!
-//! Changes gather in memory, and [`Machine::take_changes`](crate::Machine::take_changes) hands them over. When
-//! that happens is up to each replica, and never alters a result.
+//! Changes gather in memory until the machine is asked for them. When that happens is up to each replica, and never
+//! alters a result.
 
-mod memory;
+mod paged_map;
 mod records;
-mod shelf;
-mod timetable;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use warren_format::state::{self, space};
-use warren_format::{Convert, DecodeError, Version};
+use warren_format::state::Root;
+use warren_format::{Convert, Version};
+use warren_kv::{Changes, Key, Storage};
 
-pub use memory::MemoryStorage;
+pub(crate) use paged_map::{Due, MemorySize, PagedKey, PagedMap};
 pub(crate) use records::{Record, Records};
-pub(crate) use shelf::{Shelf, ShelfKey, Weighed};
-pub(crate) use timetable::{Due, Timetable};
 
-/// A run of keys that holds one kind of value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Space(pub u64);
+/// The keyspaces that the machine uses. `warren_format::state::space` says what each holds.
+pub(crate) mod spaces {
+    use warren_format::state::space;
+    use warren_kv::Keyspace;
 
-impl Space {
-    /// Left to the layer that stores the machine, for its own position in the log.
-    pub const HOST: Self = Self(space::HOST);
-    pub(crate) const ROOT: Self = Self(space::ROOT);
-    pub(crate) const VHOSTS: Self = Self(space::VHOSTS);
-    pub(crate) const USERS: Self = Self(space::USERS);
-    pub(crate) const EXCHANGES: Self = Self(space::EXCHANGES);
-    pub(crate) const QUEUES: Self = Self(space::QUEUES);
-    pub(crate) const BINDINGS: Self = Self(space::BINDINGS);
-    pub(crate) const CONNECTIONS: Self = Self(space::CONNECTIONS);
-    pub(crate) const CHANNELS: Self = Self(space::CHANNELS);
-    pub(crate) const CONSUMERS: Self = Self(space::CONSUMERS);
-    pub(crate) const TRASH: Self = Self(space::TRASH);
-    pub(crate) const COPIES: Self = Self(space::COPIES);
-    pub(crate) const CONTENTS: Self = Self(space::CONTENTS);
-    pub(crate) const SEEN: Self = Self(space::SEEN);
-    pub(crate) const SEEN_ENDINGS: Self = Self(space::SEEN_ENDINGS);
-    pub(crate) const ACK_TIMEOUTS: Self = Self(space::ACK_TIMEOUTS);
-    pub(crate) const UNROUTED: Self = Self(space::UNROUTED);
+    pub const ROOT: Keyspace = Keyspace(space::ROOT);
+    pub const VHOSTS: Keyspace = Keyspace(space::VHOSTS);
+    pub const USERS: Keyspace = Keyspace(space::USERS);
+    pub const EXCHANGES: Keyspace = Keyspace(space::EXCHANGES);
+    pub const QUEUES: Keyspace = Keyspace(space::QUEUES);
+    pub const BINDINGS: Keyspace = Keyspace(space::BINDINGS);
+    pub const CONNECTIONS: Keyspace = Keyspace(space::CONNECTIONS);
+    pub const CHANNELS: Keyspace = Keyspace(space::CHANNELS);
+    pub const CONSUMERS: Keyspace = Keyspace(space::CONSUMERS);
+    pub const TRASH: Keyspace = Keyspace(space::TRASH);
+    pub const COPIES: Keyspace = Keyspace(space::COPIES);
+    pub const CONTENTS: Keyspace = Keyspace(space::CONTENTS);
+    pub const DEDUP_ENTRIES: Keyspace = Keyspace(space::DEDUP_ENTRIES);
+    pub const DEDUP_ENDINGS: Keyspace = Keyspace(space::DEDUP_ENDINGS);
+    pub const ACK_TIMEOUTS: Keyspace = Keyspace(space::ACK_TIMEOUTS);
+    pub const UNROUTED: Keyspace = Keyspace(space::UNROUTED);
 
-    /// The space of the shelf with this number.
-    pub(crate) fn numbered(number: u64) -> Self {
-        Self(space::NUMBERED + number)
-    }
-
-    pub fn key(self, item: u128) -> Key {
-        Key { space: self, item }
+    /// The keyspace of a queue's or a channel's paged map.
+    pub fn numbered(number: u64) -> Keyspace {
+        Keyspace(space::NUMBERED + number)
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Key {
-    pub space: Space,
-    pub item: u128,
+/// Holds the root: the state that belongs to no record. Each owner has some of its fields.
+pub(crate) const ROOT_KEY: Key = spaces::ROOT.key(0);
+
+/// Why encoding a stored value cannot fail.
+const WITHIN_VERSION: &str = "nothing of a version is used before the switch to it";
+
+/// A stored state, for the owners to load themselves from.
+pub(crate) struct Loader {
+    pub disk: Disk,
+    /// Missing in an empty state.
+    root: Option<Root>,
 }
 
-impl Key {
-    pub(crate) const ROOT: Self = Self { space: Space::ROOT, item: 0 };
-    pub(crate) const VERSION: Self = Self { space: Space::ROOT, item: 1 };
-}
-
-impl Convert for Key {
-    type Form = state::Key;
-
-    fn to_form(&self) -> Self::Form {
-        (self.space.0, self.item)
+impl Loader {
+    pub fn new(storage: Arc<dyn Storage>) -> Self {
+        let root = storage.get(ROOT_KEY).map(|bytes| warren_format::decode(&bytes)).transpose();
+        let root = root.unwrap_or_else(|error| storage.damaged(&format!("its root does not decode: {error}")));
+        Self { disk: Disk { storage, removed: BTreeSet::new(), held_bytes: 0 }, root }
     }
 
-    fn from_form((space, item): Self::Form) -> Result<Self, DecodeError> {
-        Ok(Space(space).key(item))
+    /// One field of the root, or its default in an empty state.
+    pub fn field<T: Convert<Form: Clone> + Default>(&self, field: impl FnOnce(&Root) -> &T::Form) -> T {
+        let Some(root) = &self.root else { return T::default() };
+        T::from_form(field(root).clone())
+            .unwrap_or_else(|error| self.disk.damaged(&format!("its root does not decode: {error}")))
     }
 }
 
-/// To be stored all or nothing, removals first.
-#[derive(Clone, Debug, Default)]
-pub struct Changes {
-    pub removed: BTreeSet<Key>,
-    pub written: Vec<(Key, Vec<u8>)>,
-}
-
-/// Gathers changes, and writes their values in one version.
+/// Gathers a batch of changes, and writes their values in one version.
 pub(crate) struct Encoder {
-    pub changes: Changes,
-    pub version: Version,
+    /// Each owner fills in its own fields.
+    pub root: Root,
+    changes: Changes,
+    version: Version,
 }
 
 impl Encoder {
     pub fn put(&mut self, key: Key, value: &impl Convert) {
-        let bytes = value.to_bytes(self.version).expect("nothing of a version is used before the switch to it");
-        self.changes.written.push((key, bytes));
+        self.changes.written.push((key, value.to_bytes(self.version).expect(WITHIN_VERSION)));
     }
-}
 
-/// The stored state. Reads cannot fail: a replica must not guess, so one that cannot read has to stop.
-pub trait Storage: Send + Sync {
-    fn get(&self, key: Key) -> Option<Vec<u8>>;
-
-    /// Up to `limit` items of `from`'s space, in order, starting at `from`.
-    fn scan(&self, from: Key, limit: usize) -> Vec<(u128, Vec<u8>)>;
-
-    /// Stops the node, because the stored state makes no sense.
-    fn damaged(&self, cause: &str) -> !;
-}
-
-/// The version of a state, which may be too new for anything else in it to be read.
-pub fn stored_version(storage: &dyn Storage) -> Version {
-    let stored = storage.get(Key::VERSION).map(|bytes| Version::from_bytes(&bytes)).transpose();
-    stored.unwrap_or_else(|error| storage.damaged(&format!("its version does not decode: {error}"))).unwrap_or_default()
+    /// Adds the root, in the version that it names. Just after a switch, that is later than the other values'.
+    pub fn finish(mut self) -> Changes {
+        let root = warren_format::encode(&self.root, self.root.version).expect(WITHIN_VERSION);
+        self.changes.written.push((ROOT_KEY, root));
+        self.changes
+    }
 }
 
 /// The storage as the machine sees it: with what it has removed since it last handed over its changes.
 pub(crate) struct Disk {
     storage: Arc<dyn Storage>,
     removed: BTreeSet<Key>,
-    /// Roughly the memory that shelves hold now, and will give up with their changes.
+    /// Roughly the memory that paged maps hold now, and will give up with their changes.
     held_bytes: usize,
 }
 
 impl Disk {
     const REMOVAL_BYTES: usize = 64;
 
-    pub fn new(storage: Arc<dyn Storage>) -> Self {
-        Self { storage, removed: BTreeSet::new(), held_bytes: 0 }
-    }
-
-    pub fn get<V: Convert>(&self, key: Key) -> Option<V> {
+    fn get<V: Convert>(&self, key: Key) -> Option<V> {
         if self.removed.contains(&key) { None } else { Some(self.decode(key, &self.storage.get(key)?)) }
     }
 
@@ -144,9 +120,10 @@ impl Disk {
         self.held_bytes + self.removed.len() * Self::REMOVAL_BYTES
     }
 
-    /// Begins a batch of changes, to which every changed record and shelf must then add its own.
+    /// Begins a batch of changes, to which every owner must then add its own.
     pub fn begin_changes(&mut self, version: Version) -> Encoder {
         self.held_bytes = 0;
-        Encoder { changes: Changes { removed: std::mem::take(&mut self.removed), written: Vec::new() }, version }
+        let changes = Changes { removed: std::mem::take(&mut self.removed), written: Vec::new() };
+        Encoder { root: Root::default(), changes, version }
     }
 }

@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut, RangeBounds};
 
 use warren_format::Convert;
+use warren_kv::Keyspace;
 
-use super::{Disk, Encoder, Space};
+use super::{Disk, Encoder};
 use crate::ids::RecordId;
 
+/// A value that is kept in [`Records`].
 pub(crate) trait Record: Convert {
-    const SPACE: Space;
+    const SPACE: Keyspace;
 
-    /// Adds the changes of the shelves that the record owns.
-    fn store_shelves(&mut self, _encoder: &mut Encoder) {}
+    /// Adds the changes of the paged maps that the record owns.
+    fn store_paged_maps(&mut self, _encoder: &mut Encoder) {}
 }
 
 struct Tracked<V> {
@@ -21,6 +23,7 @@ struct Tracked<V> {
     stored: bool,
 }
 
+/// All the records of one kind, by their ids.
 pub(crate) struct Records<K, V> {
     all: BTreeMap<K, Box<Tracked<V>>>,
     changed: Vec<K>,
@@ -45,7 +48,8 @@ impl<K: RecordId, V: Record> Records<K, V> {
 
     pub fn get_mut(&mut self, id: K) -> Option<&mut V> {
         let tracked = self.all.get_mut(&id)?;
-        if !std::mem::replace(&mut tracked.changed, true) {
+        if !tracked.changed {
+            tracked.changed = true;
             self.changed.push(id);
         }
         Some(&mut tracked.value)
@@ -62,7 +66,7 @@ impl<K: RecordId, V: Record> Records<K, V> {
         self.changed.push(id);
     }
 
-    /// The record's shelves must be empty, or be given to another record.
+    /// The record's paged maps must be empty, or be given to another record.
     pub fn remove(&mut self, id: K, disk: &mut Disk) -> Option<V> {
         let tracked = self.all.remove(&id)?;
         if tracked.stored {
@@ -93,8 +97,9 @@ impl<K: RecordId, V: Record> Records<K, V> {
     pub fn store(&mut self, encoder: &mut Encoder) {
         for id in self.changed.drain(..) {
             let Some(tracked) = self.all.get_mut(&id) else { continue };
-            (tracked.changed, tracked.stored) = (false, true);
-            tracked.value.store_shelves(encoder);
+            tracked.changed = false;
+            tracked.stored = true;
+            tracked.value.store_paged_maps(encoder);
             encoder.put(V::SPACE.key(id.to_item()), &tracked.value);
         }
     }

@@ -45,7 +45,7 @@ fn backoff_grows_in_steps_or_by_its_multiplier_up_to_the_maximum() {
         bench.consume(client, "q", 0, false);
         bench.deliveries(client);
         let waits = [1, 2, 3, 4, 5, 6].map(|tag| {
-            bench.send(client, settle(tag, Verdict::Nack { requeue: true }));
+            bench.send(client, settle(tag, Settlement::Nack { requeue: true }));
             await_delivery(&mut bench, client).0
         });
         assert_eq!(waits, expected);
@@ -60,9 +60,9 @@ fn a_late_ack_settles_nothing_and_spares_the_channel() {
     bench.deliveries(client);
     let (ms, again) = await_delivery(&mut bench, client);
     assert_eq!((ms, again.tag, again.returns), (101, 2, 1));
-    bench.send(client, settle(1, Verdict::Ack));
+    bench.send(client, settle(1, Settlement::Ack));
     assert_eq!((bench.call(client, Request::Barrier), bench.depth("q")), (Ok(Reply::Done), Some((0, 1))));
-    bench.send(client, settle(2, Verdict::Ack));
+    bench.send(client, settle(2, Settlement::Ack));
     assert_eq!((bench.depth("q"), bench.machine.next_deadline_ms()), (Some((0, 0)), None));
 }
 
@@ -79,5 +79,14 @@ fn an_id_is_taken_once_in_its_window_and_then_leaves_the_disk() {
     });
     assert_eq!(depths, [1, 1, 2, 2]);
     bench.pass(2000);
-    assert_eq!((bench.machine.root.seen.taken.len(), bench.machine.next_deadline_ms()), (0, None));
+    assert_eq!(
+        (
+            {
+                bench.store();
+                invariants::root(&bench.storage).dedup.entries.len
+            },
+            bench.machine.next_deadline_ms()
+        ),
+        (0, None)
+    );
 }

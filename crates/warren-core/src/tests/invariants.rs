@@ -1,162 +1,307 @@
-//! What must hold of the machine between any two entries, worked out afresh from its stored state.
+//! What must hold of the machine between any two entries, worked out afresh from its stored forms.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use warren_format::Convert;
+use warren_format::command::EpochId;
+use warren_format::state::{
+    self, Channel, Connection, Consumer, ConsumerState, MessageMeta, Overflow, Queue, Timeout, Trash, Unacked,
+    Unrouted, space,
+};
+use warren_format::{Convert, Form, decode};
+use warren_kv::{Keyspace, MemoryStorage, Storage};
+use warren_message::Content;
 
-use super::*;
-use crate::queue::{Slot, Trash};
-use crate::session::{Held, Standing, Timeout};
-use crate::storage::{Space, Storage};
-use crate::{MessageId, limits};
+use super::Bench;
+use crate::contents::Contents;
+use crate::limits;
+use crate::machine::Machine;
+use crate::view::Section;
 
-/// Counts the spaces that it reads, so that anything left over shows.
-struct Reader<'a> {
-    storage: &'a MemoryStorage,
-    read: BTreeSet<Space>,
-}
-
-impl Reader<'_> {
-    fn all<V: Convert>(&mut self, space: Space, len: u64) -> Vec<(u64, V)> {
-        assert!(self.read.insert(space), "two shelves share {space:?}");
-        let found = self.storage.scan(space.key(0), usize::MAX);
-        assert_eq!(found.len() as u64, len, "the length of {space:?}");
-        found.into_iter().map(|(key, bytes)| (key as u64, V::from_bytes(&bytes).unwrap())).collect()
-    }
-}
-
+/// Stores the machine's changes, and checks every invariant.
 pub fn check(bench: &mut Bench) {
     bench.store();
-    let (machine, mut reader) = (&bench.machine, Reader { storage: &bench.storage, read: BTreeSet::new() });
-    let (mut places, mut holders) = (BTreeSet::new(), BTreeMap::<MessageId, (u32, Slot)>::new());
-    let mut place = |queue, message, slot: Slot| {
-        let message = slot.stored_as.unwrap_or(message);
-        assert!(places.insert((queue, message)), "message {message} is in two places");
-        holders.entry(message).or_insert((0, slot)).0 += 1;
-    };
+    let records = Records::read(&bench.storage);
+    let mut census = Census::new(&bench.storage);
 
-    let timeouts =
-        reader.all::<(crate::ids::ChannelId, u64)>(Space::ACK_TIMEOUTS, machine.root.ack_timeouts.0.entries.len());
-    let (mut held, mut timeouts) =
-        (Vec::new(), timeouts.into_iter().map(|(_, delivery)| delivery).collect::<BTreeSet<_>>());
-    for (id, channel) in machine.channels.iter() {
-        let shelves =
-            [&channel.unacked, &channel.unwritten].map(|shelf| reader.all::<Held>(shelf.space(), shelf.len()));
-        let (mut holds, mut own) = (BTreeMap::new(), shelves.concat());
-        own.retain(|(_, one)| one.timeout != Timeout::Passed);
-        for (tag, one) in &own {
-            assert!(*tag <= channel.last_tag);
-            let timed = timeouts.remove(&(id, *tag));
-            assert!(
-                timed == (one.timeout != Timeout::Never) || !timed && *tag <= channel.decided_up_to(),
-                "a timeout is astray"
-            );
-            *holds.entry(one.queue).or_insert(0) += 1;
-            place(one.queue.0, one.message, one.slot);
+    let deliveries = check_channels(&records, &mut census);
+    check_deduplication(&records.root, &mut census);
+    for (id, queue) in &records.queues {
+        check_queue_messages(*id, queue, &mut census);
+        check_queue_unacked(*id, queue, &deliveries);
+        check_active_consumers(queue, &records);
+        if !queue.is_runnable && queue.requeues_in_progress == 0 {
+            check_idle_queue(queue, &bench.machine);
         }
-        assert_eq!(holds, channel.holds);
-        assert_eq!(channel.prefetched, own.iter().filter(|(_, one)| one.consumer.is_some()).count() as u64);
-        assert!(
-            channel.open || machine.root.settling.contains(&id) || !channel.leases.is_empty(),
-            "a closed channel lingers"
-        );
-        assert!(channel.leases.is_empty() || channel.leases.keys().eq(shelves[0].iter().map(|(tag, _)| tag)));
-        assert_eq!(channel.wake_at_ms, channel.leases.values().min().copied());
-        held.extend(own.into_iter().map(|(_, one)| (id, one)));
     }
-    assert!(timeouts.is_empty(), "a timeout has outlived its delivery");
-    let seen = reader.all::<u128>(Space::SEEN_ENDINGS, machine.root.seen.taken.len());
-    assert!(seen.iter().all(|(_, id)| bench.storage.get(Space::SEEN.key(*id)).is_some()), "an id is never forgotten");
-    assert_eq!(
-        machine.root.leased,
-        machine.channels.iter().map(|(_, channel)| channel.leases.len() as u64).sum::<u64>()
-    );
-    for (id, queue) in machine.queues.iter() {
-        let ready: Vec<_> =
-            queue.backlog.shelves().flat_map(|shelf| reader.all::<Slot>(shelf.space(), shelf.len())).collect();
-        ready.iter().for_each(|(message, slot)| place(id.0, MessageId(*message), *slot));
-        assert_eq!(queue.backlog.bytes(), ready.iter().map(|(_, slot)| u64::from(slot.body_size)).sum::<u64>());
-        let delayed: Vec<_> =
-            queue.delayed.shelves().flat_map(|shelf| reader.all::<Slot>(shelf.space(), shelf.len())).collect();
-        delayed.iter().for_each(|(message, slot)| place(id.0, MessageId(*message), *slot));
-        assert_eq!(queue.delayed.bytes(), delayed.iter().map(|(_, slot)| u64::from(slot.body_size)).sum::<u64>());
-        for shelf in queue.held_letters.iter().flat_map(|held| held.shelves()) {
-            let letters = reader.all::<Slot>(shelf.space(), shelf.len());
-            letters.into_iter().for_each(|(message, slot)| place(id.0, MessageId(message), slot));
-        }
-        let unacked = || held.iter().filter(|(_, one)| one.queue == id).map(|(_, one)| u64::from(one.slot.body_size));
-        assert_eq!((queue.unacked, queue.unacked_bytes), (unacked().count() as u64, unacked().sum()));
-        if !queue.on_agenda && queue.pauses == 0 {
-            assert!(ready.is_empty() || queue.line.is_empty(), "a message waits beside a consumer with credit");
-            let first_due_ms = machine
-                .browse("/", &queue.spec.name, crate::view::Section::Delayed, 0, 1)
-                .ok()
-                .and_then(|page| page.messages.first()?.due_at_ms);
-            assert!(
-                first_due_ms.is_none_or(|due_ms| queue.wake_at_ms.is_some_and(|at_ms| at_ms <= due_ms)),
-                "a delayed message would be late"
-            );
-            let over = queue.settings.max_length.is_some_and(|limit| ready.len() as u64 > limit);
-            assert!(!over || queue.settings.overflow != crate::queue::Overflow::DropHead, "a queue is over its limit");
-            assert!(
-                ready.is_empty() || queue.settings.message_ttl_ms.is_none() || queue.wake_at_ms.is_some(),
-                "no timer is set"
-            );
-        }
-        let active = queue.consumers.iter().filter(|id| machine.consumers[**id].standing != Standing::Standby).count();
-        let expected = if queue.settings.single_active { queue.consumers.len().min(1) } else { queue.consumers.len() };
-        assert!(active == expected || active < expected && queue.must_choose_active && queue.on_agenda);
+    count_unrouted(&records.root, &mut census);
+    count_trash(&records, &mut census);
+    for (id, consumer) in &records.consumers {
+        check_consumer_unacked(*id, consumer, &deliveries);
+        check_consumer_state(*id, consumer, &records);
     }
-    for (number, unrouted) in reader.all::<crate::exchange::Unrouted>(Space::UNROUTED, machine.unrouted_messages()) {
-        place(u64::MAX - number, unrouted.message, unrouted.slot);
-    }
-    for (id, trash) in machine.trash.iter() {
-        let (space, len) = match trash {
-            Trash::Ready(slots) => (slots.space(), slots.len()),
-            Trash::Delayed(slots) => (slots.space(), slots.len()),
-        };
-        reader.all(space, len).into_iter().for_each(|(message, slot)| place(id.0, MessageId(message), slot));
-    }
-
-    for (id, consumer) in machine.consumers.iter() {
-        let unacked = held
-            .iter()
-            .filter(|(channel, one)| *channel == consumer.channel && one.consumer == Some(id.serial))
-            .count();
-        assert_eq!(consumer.unacked, unacked as u64);
-        assert!(consumer.prefetch == 0 || consumer.unacked <= consumer.prefetch.into(), "a prefetch is exceeded");
-        let (connection, line) = (&machine.connections[consumer.connection], &machine.queues[consumer.queue].line);
-        assert_eq!(
-            line.iter().filter(|(_, other)| *other == id).count(),
-            usize::from(consumer.standing == Standing::InLine)
-        );
-        assert_eq!(connection.waiting.contains(&id), consumer.standing == Standing::Waiting);
-        assert!(consumer.standing != Standing::Full || consumer.is_full());
-        let has_credit = connection.has_window() && machine.channels[consumer.channel].has_shared_credit();
-        assert!(consumer.standing != Standing::Waiting || !has_credit, "a consumer waits for credit that it has");
-    }
-
-    let contents: BTreeMap<_, Content> = reader.all(Space::CONTENTS, machine.stored_messages()).into_iter().collect();
-    assert!(contents.keys().eq(holders.keys().map(|message| &message.0)), "a content is missing, or is held by nobody");
-    assert_eq!(
-        machine.stored_bytes(),
-        holders
-            .values()
-            .map(|(count, slot)| slot.cost() + u64::from(*count) * crate::queue::Contents::HOLDER_BYTES)
-            .sum::<u64>()
-    );
-    let shared: Vec<_> =
-        holders.iter().filter(|(_, (_, slot))| slot.shared).map(|(message, (count, _))| (message.0, *count)).collect();
-    assert_eq!(reader.all::<u32>(Space::COPIES, shared.len() as u64), shared);
-    assert!(holders.values().all(|(count, slot)| slot.shared || *count == 1));
-    let read = reader.read;
-    assert!(
-        bench.storage.entries().keys().all(|key| key.space < Space::numbered(0) || read.contains(&key.space)),
-        "a shelf has leaked"
-    );
+    check_contents(&bench.machine, &mut census);
+    check_copies(&mut census);
+    census.check_nothing_is_left();
 }
 
-/// A delivery is made only while there is window left, so at most one overshoots it.
+/// Checks the window before a delivery. One is made only while there is window left, so at most one overshoots it.
 pub fn check_window(unwritten_before: u64) {
     assert!(unwritten_before < limits::DELIVERY_WINDOW_BYTES, "the delivery window is exceeded");
+}
+
+/// The stored root record.
+pub fn root(storage: &MemoryStorage) -> state::Root {
+    decode(&storage.get(Keyspace(space::ROOT).key(0)).expect("the root has been stored")).unwrap()
+}
+
+/// Every item of a keyspace, decoded.
+fn scan<V: Form>(storage: &MemoryStorage, space: u64) -> impl Iterator<Item = (u128, V)> + use<V> {
+    let found = storage.scan(Keyspace(space).key(0), usize::MAX);
+    found.into_iter().map(|(item, bytes)| (item, decode(&bytes).unwrap()))
+}
+
+fn by_number<V: Form>(storage: &MemoryStorage, space: u64) -> BTreeMap<u64, V> {
+    scan(storage, space).map(|(item, value)| (item as u64, value)).collect()
+}
+
+fn by_epoch_id<V: Form>(storage: &MemoryStorage, space: u64) -> BTreeMap<EpochId, V> {
+    scan(storage, space).map(|(item, value)| (((item >> 64) as u64, item as u64), value)).collect()
+}
+
+/// The stored records that the invariants are about.
+struct Records {
+    root: state::Root,
+    queues: BTreeMap<u64, Queue>,
+    trash: BTreeMap<u64, Trash>,
+    connections: BTreeMap<EpochId, Connection>,
+    channels: BTreeMap<EpochId, Channel>,
+    consumers: BTreeMap<EpochId, Consumer>,
+}
+
+impl Records {
+    fn read(storage: &MemoryStorage) -> Self {
+        Self {
+            root: root(storage),
+            queues: by_number(storage, space::QUEUES),
+            trash: by_number(storage, space::TRASH),
+            connections: by_epoch_id(storage, space::CONNECTIONS),
+            channels: by_epoch_id(storage, space::CHANNELS),
+            consumers: by_epoch_id(storage, space::CONSUMERS),
+        }
+    }
+}
+
+/// Reads the paged maps, and notes each keyspace and message that it meets, so that anything left over shows.
+struct Census<'a> {
+    storage: &'a MemoryStorage,
+    spaces: BTreeSet<u64>,
+    /// Each queue or other owner, with a message that it holds.
+    places: BTreeSet<(u64, u64)>,
+    /// The number of holders of each content, and what the first of them knows of it.
+    holders: BTreeMap<u64, (u32, MessageMeta)>,
+}
+
+impl<'a> Census<'a> {
+    fn new(storage: &'a MemoryStorage) -> Self {
+        Self { storage, spaces: BTreeSet::new(), places: BTreeSet::new(), holders: BTreeMap::new() }
+    }
+
+    /// Reads a paged map that must have `len` values. Of a key that is a time, only the number is returned.
+    fn read<V: Form>(&mut self, space: u64, len: u64) -> Vec<(u64, V)> {
+        assert!(self.spaces.insert(space), "two paged maps share keyspace {space}");
+        let found: Vec<_> = scan(self.storage, space).map(|(item, value)| (item as u64, value)).collect();
+        assert_eq!(found.len() as u64, len, "the length of keyspace {space}");
+        found
+    }
+
+    fn count_message(&mut self, owner: u64, message: u64, meta: &MessageMeta) {
+        let message = meta.stored_as.unwrap_or(message);
+        assert!(self.places.insert((owner, message)), "message {message} is in two places");
+        self.holders.entry(message).or_insert_with(|| (0, meta.clone())).0 += 1;
+    }
+
+    /// Counts the messages of a paged map, and returns the size of their bodies.
+    fn count_messages(&mut self, owner: u64, space: u64, len: u64) -> u64 {
+        let mut bytes = 0;
+        for (message, meta) in self.read::<MessageMeta>(space, len) {
+            self.count_message(owner, message, &meta);
+            bytes += u64::from(meta.body_size);
+        }
+        bytes
+    }
+
+    fn check_nothing_is_left(&self) {
+        for key in self.storage.entries().keys() {
+            assert!(key.space.0 < space::NUMBERED || self.spaces.contains(&key.space.0), "a paged map has leaked");
+        }
+    }
+}
+
+/// Checks the channels, and returns each delivery that still holds its message, with its channel.
+fn check_channels(records: &Records, census: &mut Census) -> Vec<(EpochId, Unacked)> {
+    let root = &records.root;
+    let timeouts = census.read::<(EpochId, u64)>(space::ACK_TIMEOUTS, root.ack_timeouts.entries.len);
+    let mut timeouts: BTreeSet<_> = timeouts.into_iter().map(|(_, delivery)| delivery).collect();
+    let mut deliveries = Vec::new();
+    for (id, channel) in &records.channels {
+        let unacked = census.read::<Unacked>(channel.unacked.space, channel.unacked.len);
+        let unwritten = census.read::<Unacked>(channel.unwritten.space, channel.unwritten.len);
+        check_leases(channel, &unacked);
+        let has_work_left = root.settling.contains(id) || !channel.leases.is_empty();
+        assert!(channel.open || has_work_left, "a closed channel lingers");
+
+        let mut held = [unacked, unwritten].concat();
+        held.retain(|(_, delivery)| delivery.timeout != Timeout::Passed);
+        check_channel_counts(channel, &held);
+        for (tag, delivery) in held {
+            let has_timer = timeouts.remove(&(*id, tag));
+            check_timeout(channel, tag, &delivery, has_timer);
+            census.count_message(delivery.queue, delivery.message, &delivery.meta);
+            deliveries.push((*id, delivery));
+        }
+    }
+    assert!(timeouts.is_empty(), "a timeout has outlived its delivery");
+    assert_eq!(root.leased, records.channels.values().map(|channel| channel.leases.len() as u64).sum::<u64>());
+    deliveries
+}
+
+fn check_leases(channel: &Channel, unacked: &[(u64, Unacked)]) {
+    assert!(channel.leases.is_empty() || channel.leases.keys().eq(unacked.iter().map(|(tag, _)| tag)));
+    assert_eq!(channel.wake_at_ms, channel.leases.values().min().copied());
+}
+
+fn check_channel_counts(channel: &Channel, held: &[(u64, Unacked)]) {
+    let mut holds = BTreeMap::<u64, u64>::new();
+    for (tag, delivery) in held {
+        assert!(*tag <= channel.last_tag);
+        *holds.entry(delivery.queue).or_default() += 1;
+    }
+    assert_eq!(holds, channel.holds);
+    assert_eq!(channel.prefetched, held.iter().filter(|(_, delivery)| delivery.consumer.is_some()).count() as u64);
+}
+
+/// Checks that a delivery has a timer if it has a timeout. One that is being settled may have lost its timer.
+fn check_timeout(channel: &Channel, tag: u64, delivery: &Unacked, has_timer: bool) {
+    let has_timeout = delivery.timeout != Timeout::Never;
+    let is_being_settled = tag <= channel.settlements.last().map_or(0, |(last, _)| *last);
+    assert!(has_timer == has_timeout || !has_timer && is_being_settled, "a timeout is astray");
+}
+
+fn check_deduplication(root: &state::Root, census: &mut Census) {
+    for (_, fingerprint) in census.read::<u128>(space::DEDUP_ENDINGS, root.dedup.entries.len) {
+        let entry = census.storage.get(Keyspace(space::DEDUP_ENTRIES).key(fingerprint));
+        assert!(entry.is_some(), "an id is never forgotten");
+    }
+}
+
+/// Counts a queue's ready messages, delayed messages and held dead letters, and checks the sizes that it has noted.
+fn check_queue_messages(id: u64, queue: &Queue, census: &mut Census) {
+    for lane in &queue.backlog.lanes {
+        let bytes = census.count_messages(id, lane.messages.space, lane.messages.len);
+        assert_eq!(lane.bytes, bytes);
+    }
+    for group in &queue.delayed.groups {
+        let bytes = census.count_messages(id, group.messages.space, group.messages.len);
+        assert_eq!(group.bytes, bytes);
+    }
+    for group in queue.held_letters.iter().flat_map(|held| &held.groups) {
+        census.count_messages(id, group.messages.space, group.messages.len);
+    }
+}
+
+fn check_queue_unacked(id: u64, queue: &Queue, deliveries: &[(EpochId, Unacked)]) {
+    let own = deliveries.iter().filter(|(_, delivery)| delivery.queue == id);
+    let sizes: Vec<u64> = own.map(|(_, delivery)| delivery.meta.body_size.into()).collect();
+    assert_eq!(queue.unacked, sizes.len() as u64);
+    assert_eq!(queue.unacked_bytes, sizes.iter().sum::<u64>());
+}
+
+fn check_active_consumers(queue: &Queue, records: &Records) {
+    let active = queue.consumers.iter().filter(|id| records.consumers[*id].state != ConsumerState::Standby).count();
+    let expected = if queue.settings.single_active { queue.consumers.len().min(1) } else { queue.consumers.len() };
+    let is_about_to_choose = queue.must_choose_active && queue.is_runnable;
+    assert!(active == expected || active < expected && is_about_to_choose);
+}
+
+/// Checks that a queue which is not going to run has nothing to do before its timer.
+fn check_idle_queue(queue: &Queue, machine: &Machine) {
+    let ready: u64 = queue.backlog.lanes.iter().map(|lane| lane.messages.len).sum();
+    assert!(ready == 0 || queue.ready_consumers.is_empty(), "a message waits beside a consumer with credit");
+
+    let delayed = machine.browse("/", &queue.spec.name, Section::Delayed, 0, 1).ok();
+    if let Some(due_ms) = delayed.and_then(|page| page.messages.first()?.due_at_ms) {
+        assert!(queue.wake_at_ms.is_some_and(|at_ms| at_ms <= due_ms), "a delayed message would be late");
+    }
+
+    let is_over_limit = queue.settings.max_length.is_some_and(|limit| ready > limit);
+    assert!(!is_over_limit || queue.settings.overflow != Overflow::DropHead, "a queue is over its limit");
+    assert!(ready == 0 || queue.settings.message_ttl_ms.is_none() || queue.wake_at_ms.is_some(), "no timer is set");
+}
+
+fn count_unrouted(root: &state::Root, census: &mut Census) {
+    let len = root.unrouted.as_ref().map_or(0, |unrouted| unrouted.entries.len);
+    for (number, unrouted) in census.read::<Unrouted>(space::UNROUTED, len) {
+        // Each is an owner of its own, with a number that no queue has.
+        census.count_message(u64::MAX - number, unrouted.message, &unrouted.meta);
+    }
+}
+
+fn count_trash(records: &Records, census: &mut Census) {
+    for (id, trash) in &records.trash {
+        match trash {
+            Trash::Ready(messages) => census.count_messages(*id, messages.space, messages.len),
+            Trash::Delayed(messages) => census.count_messages(*id, messages.space, messages.len),
+        };
+    }
+}
+
+fn check_consumer_unacked((_, serial): EpochId, consumer: &Consumer, deliveries: &[(EpochId, Unacked)]) {
+    let on_channel = deliveries.iter().filter(|(channel, _)| *channel == consumer.channel);
+    let unacked = on_channel.filter(|(_, delivery)| delivery.consumer == Some(serial)).count();
+    assert_eq!(consumer.unacked, unacked as u64);
+    assert!(consumer.prefetch == 0 || consumer.unacked <= u64::from(consumer.prefetch), "a prefetch is exceeded");
+}
+
+/// Checks that a consumer's state agrees with its credit, and with the lists that it is on.
+fn check_consumer_state(id: EpochId, consumer: &Consumer, records: &Records) {
+    let connection = &records.connections[&consumer.connection];
+    let channel = &records.channels[&consumer.channel];
+    let queue = &records.queues[&consumer.queue];
+
+    let turns = queue.ready_consumers.iter().filter(|(_, other)| *other == id).count();
+    assert_eq!(turns, usize::from(consumer.state == ConsumerState::Ready));
+    assert_eq!(connection.blocked_consumers.contains(&id), consumer.state == ConsumerState::Waiting);
+
+    let is_full = consumer.prefetch != 0 && consumer.unacked >= u64::from(consumer.prefetch);
+    assert!(consumer.state != ConsumerState::Full || is_full);
+
+    let has_window = connection.unwritten_bytes < limits::DELIVERY_WINDOW_BYTES;
+    let has_shared_credit = channel.shared_prefetch == 0 || channel.prefetched < u64::from(channel.shared_prefetch);
+    let has_credit = has_window && has_shared_credit;
+    assert!(consumer.state != ConsumerState::Waiting || !has_credit, "a consumer waits for credit that it has");
+}
+
+/// Checks that exactly the contents which have a holder are stored, and that their size is known.
+fn check_contents(machine: &Machine, census: &mut Census) {
+    let mut stored = Vec::new();
+    for (message, form) in census.read::<<Content as Convert>::Form>(space::CONTENTS, machine.stored_messages()) {
+        Content::from_form(form).unwrap();
+        stored.push(message);
+    }
+    assert!(stored.iter().eq(census.holders.keys()), "a content is missing, or is held by nobody");
+
+    let mut bytes = 0;
+    for (holders, meta) in census.holders.values() {
+        let cost = u64::from(meta.body_size) + u64::from(meta.envelope_size) + limits::DELIVERY_OVERHEAD_BYTES;
+        bytes += cost + u64::from(*holders) * Contents::HOLDER_BYTES;
+    }
+    assert_eq!(machine.stored_bytes(), bytes);
+}
+
+/// Checks that each shared content has the number of its holders stored, and that any other has one holder.
+fn check_copies(census: &mut Census) {
+    let shared = census.holders.iter().filter(|(_, (_, meta))| meta.shared);
+    let shared: Vec<_> = shared.map(|(message, (holders, _))| (*message, *holders)).collect();
+    assert_eq!(census.read::<u32>(space::COPIES, shared.len() as u64), shared);
+    assert!(census.holders.values().all(|(holders, meta)| meta.shared || *holders == 1));
 }

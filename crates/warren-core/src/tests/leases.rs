@@ -5,7 +5,7 @@ fn a_batch_that_is_sent_again_or_early_is_applied_once_and_in_order() {
     let mut bench = Bench::new();
     let client = bench.connect(1);
     bench.declare(client, "q", Table::default());
-    let last = bench.machine.lease(NodeId(1)).unwrap().sequence;
+    let last = bench.machine.epoch_of(NodeId(1)).unwrap().sequence;
     for (sequence, body) in [(2, "b"), (1, "a"), (1, "a"), (2, "b"), (1, "a"), (3, "c")] {
         let publish = Command::On(client.channel, Request::Publish(message("", "q", body)));
         bench.apply(bench.batch(client.epoch, last + sequence, client.connection, vec![publish]));
@@ -17,7 +17,7 @@ fn a_batch_that_is_sent_again_or_early_is_applied_once_and_in_order() {
 fn a_batch_that_skips_a_number_is_reported_and_changes_the_digest_but_a_repeat_does_neither() {
     let mut bench = Bench::new();
     let client = bench.connect(1);
-    let (last, digest) = (bench.machine.lease(NodeId(1)).unwrap().sequence, bench.machine.digest());
+    let (last, digest) = (bench.machine.epoch_of(NodeId(1)).unwrap().sequence, bench.machine.digest());
     bench.apply(bench.batch(client.epoch, last, client.connection, Vec::new()));
     assert_eq!((bench.machine.skipped_batch(), bench.machine.digest()), (None, digest));
 
@@ -43,7 +43,7 @@ fn node_down_requeues_deliveries_deletes_exclusive_queues_and_silences_the_epoch
     bench.consume(survivor, "q", 0, false);
 
     bench.apply(Entry::NodeDown(doomed.epoch).encode());
-    bench.send_all(doomed, [settle(1, Verdict::Ack), Request::Publish(message("", "q", "late"))]);
+    bench.send_all(doomed, [settle(1, Settlement::Ack), Request::Publish(message("", "q", "late"))]);
 
     let redelivered = bench.deliveries(survivor);
     assert_eq!((bodies(&redelivered).as_str(), redelivered[0].returns), ("ab", 1));
@@ -53,12 +53,12 @@ fn node_down_requeues_deliveries_deletes_exclusive_queues_and_silences_the_epoch
 #[test]
 fn a_repeated_node_up_or_an_old_node_down_does_nothing() {
     let mut bench = Bench::new();
-    let old = bench.machine.lease(NodeId(1)).unwrap().epoch;
+    let old = bench.machine.epoch_of(NodeId(1)).unwrap().epoch;
     bench.node_up(1, false);
-    let (lease, repeat) = (bench.machine.lease(NodeId(1)), bench.log.last().unwrap().1.clone());
+    let (lease, repeat) = (bench.machine.epoch_of(NodeId(1)), bench.log.last().unwrap().1.clone());
     bench.apply(repeat);
     bench.apply(Entry::NodeDown(old).encode());
-    assert_eq!(bench.machine.lease(NodeId(1)), lease);
+    assert_eq!(bench.machine.epoch_of(NodeId(1)), lease);
 }
 
 #[test]
@@ -89,10 +89,10 @@ fn a_restart_of_the_whole_broker_drops_what_is_transient_even_if_unacked() {
 #[test]
 fn a_claim_of_a_restart_is_refused_if_an_epoch_has_opened_since() {
     let mut bench = Bench::new();
-    let (seen, replaces) = (bench.machine.last_epoch(), bench.machine.lease(NodeId(1)).map(|lease| lease.epoch));
+    let (seen, replaces) = (bench.machine.last_epoch(), bench.machine.epoch_of(NodeId(1)).map(|lease| lease.epoch));
     bench.node_up(2, false);
     bench.apply(Entry::NodeUp(NodeUp { node: NodeId(1), nonce: 7, replaces, all_cold_since: Some(seen) }).encode());
-    assert!(bench.machine.leases().all(|(_, lease)| lease.live && lease.nonce == 0));
+    assert!(bench.machine.epochs().all(|(_, lease)| lease.live && lease.nonce == 0));
 }
 
 #[test]

@@ -17,7 +17,7 @@ fn to_dead() -> Table {
 
 fn reject_all(bench: &mut Bench, client: Client, queue: &str) {
     for delivery in bench.drain(client, queue) {
-        bench.send(client, settle(delivery.tag, Verdict::Reject { requeue: false }));
+        bench.send(client, settle(delivery.tag, Settlement::Reject { requeue: false }));
     }
 }
 
@@ -49,7 +49,7 @@ fn a_dead_letter_waits_through_a_restart_for_its_exchange_its_queue_and_its_bind
     assert_eq!(held(&mut bench, "work"), 0);
     let dead = bench.drain(client, "dead");
     assert_eq!(bodies(&dead), "abc");
-    let headers = dead[0].content.decoded_properties().headers.unwrap();
+    let headers = dead[0].content.amqp091_properties().headers.unwrap();
     assert_eq!(headers.get("x-first-death-reason"), Some(&"rejected".into()));
 }
 
@@ -150,7 +150,7 @@ fn a_delayed_message_reaches_a_queue_that_is_bound_before_it_is_due_even_a_full_
     bench.pass(1);
     invariants::check(&mut bench);
     assert_eq!((bench.machine.stored_messages(), bench.machine.unrouted_messages()), (1, 0));
-    let headers = bench.drain(client, "q")[0].content.decoded_properties().headers.unwrap();
+    let headers = bench.drain(client, "q")[0].content.amqp091_properties().headers.unwrap();
     assert_eq!(headers.get("x-delay"), Some(&Value::I64(-500)));
 }
 

@@ -3,6 +3,7 @@
 mod dead_letters;
 mod delays;
 mod invariants;
+mod layers;
 mod leases;
 mod missing_queues;
 mod random_walk;
@@ -10,26 +11,22 @@ mod receipts;
 mod recorded;
 mod routing;
 mod sweeps;
-mod tables;
 mod upgrades;
 mod walk;
 mod work_queue;
 
 use std::sync::Arc;
 
-use crate::access::User;
 use crate::command::{
-    BindingSpec, Command, Consume, ConsumerKind, Entry, NodeUp, Publish, Request, Scope, Settle, Submission, Target,
-    Verdict,
+    Command, Consume, ConsumerKind, Entry, NodeUp, Publish, Request, Scope, Settle, Settlement, Submission,
 };
 use crate::effect::{Audience, ChannelEvent, Delivery, Effect, Event, Reply};
-use crate::exchange::{ExchangeKind, ExchangeSpec};
 use crate::message::{Content, Properties, Table, Value};
-use crate::queue::QueueSpec;
-use crate::storage::MemoryStorage;
+use crate::spec::User;
+use crate::spec::{BindingSpec, QueueSpec, Target};
+use crate::spec::{ExchangeKind, ExchangeSpec};
 use crate::{Epoch, Error, Machine, NodeId, Serial, Version};
-
-pub(crate) use upgrades::note_lookup;
+use warren_kv::MemoryStorage;
 
 /// A connection with one channel.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -78,8 +75,8 @@ fn consumer(serial: Serial, queue: &str) -> Consume {
     }
 }
 
-fn settle(tag: u64, verdict: Verdict) -> Request {
-    Request::Settle(Settle { verdict, scope: Scope::From(tag), tag, message: None })
+fn settle(tag: u64, settlement: Settlement) -> Request {
+    Request::Settle(Settle { settlement, scope: Scope::From(tag), tag, message: None })
 }
 
 fn bodies(deliveries: &[Delivery]) -> String {
@@ -99,7 +96,7 @@ impl Bench {
             Self { machine, storage, now_ms: 1_000_000, last_serial: 0, effects: Vec::new(), log: Vec::new() };
         let administrator = User { name: "guest".into(), password: None, tags: Vec::new() };
         bench.apply(Entry::Upgrade(version).encode());
-        bench.apply(Entry::Found { administrator, cluster_name: "test".into() }.encode());
+        bench.apply(Entry::Bootstrap { administrator, cluster_name: "test".into() }.encode());
         bench.node_up(1, false);
         bench.node_up(2, false);
         bench
@@ -129,7 +126,7 @@ impl Bench {
     }
 
     fn node_up(&mut self, node: u64, all_cold: bool) {
-        let replaces = self.machine.lease(NodeId(node)).map(|lease| lease.epoch);
+        let replaces = self.machine.epoch_of(NodeId(node)).map(|lease| lease.epoch);
         let all_cold_since = all_cold.then_some(self.machine.last_epoch());
         self.apply(Entry::NodeUp(NodeUp { node: NodeId(node), nonce: 0, replaces, all_cold_since }).encode());
     }
@@ -154,7 +151,7 @@ impl Bench {
     /// Sends the batch again for as long as it is only part done. Returns how many entries that took.
     fn submit(&mut self, client: Client, commands: Vec<Command>) -> usize {
         let lease =
-            |machine: &Machine| machine.leases().map(|(_, lease)| lease).find(|lease| lease.epoch == client.epoch);
+            |machine: &Machine| machine.epochs().map(|(_, lease)| lease).find(|lease| lease.epoch == client.epoch);
         let entry = self.batch(
             client.epoch,
             lease(&self.machine).map_or(0, |lease| lease.sequence) + 1,
@@ -171,7 +168,7 @@ impl Bench {
 
     fn connect(&mut self, node: u64) -> Client {
         let client = Client {
-            epoch: self.machine.lease(NodeId(node)).unwrap().epoch,
+            epoch: self.machine.epoch_of(NodeId(node)).unwrap().epoch,
             connection: self.serial(),
             channel: self.serial(),
         };

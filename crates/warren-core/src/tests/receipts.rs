@@ -1,7 +1,7 @@
 use super::*;
 use crate::command::{ReceiptAction, Receipts};
 
-const ACK: ReceiptAction = ReceiptAction::Settle(Verdict::Ack);
+const ACK: ReceiptAction = ReceiptAction::Settle(Settlement::Ack);
 
 /// Leases whatever the queue has, for a second, on node 2.
 fn pull(bench: &mut Bench, kind: ConsumerKind) -> (Client, Vec<Delivery>) {
@@ -27,7 +27,7 @@ fn pull(bench: &mut Bench, kind: ConsumerKind) -> (Client, Vec<Delivery>) {
 fn present(bench: &mut Bench, queue: &str, from: Client, delivery: &Delivery, action: ReceiptAction) -> bool {
     let (client, deliveries) = (bench.connect(1), vec![(delivery.tag, delivery.message)]);
     let receipts = Receipts { queue: queue.into(), epoch: from.epoch, channel: from.channel, deliveries, action };
-    bench.call(client, Request::Present(Box::new(receipts))) == Ok(Reply::Stale(Vec::new()))
+    bench.call(client, Request::SettleByReceipt(Box::new(receipts))) == Ok(Reply::Stale(Vec::new()))
 }
 
 fn with_messages(bodies: &str) -> Bench {

@@ -48,7 +48,7 @@ fn describe(effect: &Effect) -> String {
         Outcome::Unroutable => "unroutable",
         Outcome::Refused => "refused",
     };
-    let error = |error: &Error| match error.kind {
+    let error = |error: &Error| match error.kind() {
         ErrorKind::Invalid => "invalid",
         ErrorKind::Conflict => "conflict",
         ErrorKind::NotFound => "not found",
@@ -83,7 +83,7 @@ fn describe(effect: &Effect) -> String {
         Event::Administered(Ok(Change::Deleted)) => "deleted".into(),
         Event::Administered(Ok(Change::Imported { kept })) => format!("imported {}", kept.len()),
         Event::Administered(Err(failure)) => error(failure).into(),
-        Event::Outran(queues) => format!("outran {queues}"),
+        Event::ConsumersLagging(queues) => format!("outran {queues}"),
     };
     format!("{} {} {event}\n", effect.connection.epoch, effect.connection.serial)
 }

@@ -65,7 +65,11 @@ fn routing_past_the_limit_of_bindings_is_refused_and_enqueues_nothing() {
     let mut publish = message("amq.direct", "k", "");
     publish.content.other_keys = vec!["k".into(); 4000];
     assert!(
-        bench.call(client, Request::Publish(publish)).unwrap_err().text.contains("follows more than 500000 bindings")
+        bench
+            .call(client, Request::Publish(publish))
+            .unwrap_err()
+            .to_string()
+            .contains("follows more than 500000 bindings")
     );
     assert_eq!(bench.machine.stored_messages(), 0);
 }
@@ -109,7 +113,7 @@ fn a_fanout_stores_one_copy_until_the_last_queue_is_done_with_it() {
         assert_eq!(bench.machine.stored_messages(), 1);
         bench.reload();
         assert_eq!(bodies(&bench.drain(client, queue)), "x");
-        bench.send(client, settle(tag, Verdict::Ack));
+        bench.send(client, settle(tag, Settlement::Ack));
         assert_eq!(bench.machine.stored_messages(), left);
     }
 }

@@ -19,7 +19,7 @@ fn assert_others_are_served_meanwhile(bench: &mut Bench) {
     bench.consume(other, "small", 0, false);
     bench.fill(other, "small", "a");
     assert_eq!(bodies(&bench.deliveries(other)), "a");
-    bench.send(other, settle(1, Verdict::Ack));
+    bench.send(other, settle(1, Settlement::Ack));
     assert!(bench.pass(0) > 0, "the sweep was over already");
 }
 
@@ -75,9 +75,11 @@ fn a_large_requeue_is_swept_in_steps_and_keeps_the_order() {
 fn a_large_ack_is_final_at_once_even_if_its_channel_then_ends() {
     let (mut bench, client) = with_backlog(Table::default());
     hold_everything(&mut bench, client);
-    let ack = Settle { verdict: Verdict::Ack, scope: Scope::Multiple, tag: MANY - 1, message: None };
+    let ack = Settle { settlement: Settlement::Ack, scope: Scope::Multiple, tag: MANY - 1, message: None };
     bench.send(client, Request::Settle(ack));
-    assert!(bench.call(client, settle(MANY - 2, Verdict::Ack)).unwrap_err().text.contains("unknown delivery tag"));
+    assert!(
+        bench.call(client, settle(MANY - 2, Settlement::Ack)).unwrap_err().to_string().contains("unknown delivery tag")
+    );
     bench.pass(0);
     assert_eq!(bench.depth("big"), Some((1, 0)));
 }
@@ -117,6 +119,8 @@ fn a_burst_of_rejections_of_large_messages_takes_several_entries() {
         bench.send(client, Request::Publish(message("", "q", &body)));
     }
     let held = bench.drain(client, "q");
-    assert!(bench.send_all(client, held.iter().map(|held| settle(held.tag, Verdict::Reject { requeue: false }))) > 1);
+    assert!(
+        bench.send_all(client, held.iter().map(|held| settle(held.tag, Settlement::Reject { requeue: false }))) > 1
+    );
     assert_eq!(bench.depth("dead"), Some((8, 0)));
 }

@@ -1,6 +1,5 @@
 //! The switch to a new version, and what that version does differently.
 
-use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use warren_format::Convert;
@@ -8,28 +7,21 @@ use warren_format::Convert;
 use super::walk::Walk;
 use super::*;
 use crate::Unusable;
-use crate::access::{Permissions, VhostSpec};
 use crate::command::Administration;
-use crate::policy::{AppliesTo, Policy};
-use crate::storage::{Changes, Key, Space};
-
-thread_local! {
-    static LOOKED_UP: RefCell<BTreeSet<String>> = RefCell::default();
-}
-
-/// Called for each argument, policy key or header that anything asks a table for.
-pub fn note_lookup(name: &[u8]) {
-    LOOKED_UP.with_borrow_mut(|names| names.insert(String::from_utf8_lossy(name).into()));
-}
+use crate::message::take_recorded_lookups;
+use crate::spec::{AppliesTo, Policy};
+use crate::spec::{Permissions, VhostSpec};
+use crate::storage::{ROOT_KEY, spaces};
+use warren_kv::{Changes, Key, Keyspace};
 
 /// The names that the machine asks for in a version, whether or not a client has set them.
 fn names_read_in(version: Version) -> BTreeSet<String> {
-    LOOKED_UP.take();
+    take_recorded_lookups();
     for seed in 0..8 {
         let mut walk = Walk::new(Bench::of_version(version), seed);
         (0..1000).for_each(|_| walk.step());
     }
-    LOOKED_UP.take()
+    take_recorded_lookups().iter().map(|name| String::from_utf8_lossy(name).into()).collect()
 }
 
 fn was_read_by_the_first_release(name: &str) -> bool {
@@ -209,10 +201,10 @@ fn the_migration_goes_in_steps_outlasts_a_reload_and_rewrites_the_whole_catalog(
     }
     bench.fill(client, "7", "ab");
     bench.store();
-    let untagged = |bench: &Bench, spaces: std::ops::RangeInclusive<Space>| {
+    let untagged = |bench: &Bench, spaces: std::ops::RangeInclusive<Keyspace>| {
         bench.storage.entries().iter().filter(|(key, value)| spaces.contains(&key.space) && !is_tagged(value)).count()
     };
-    let catalog = Space::VHOSTS..=Space::BINDINGS;
+    let catalog = spaces::VHOSTS..=spaces::BINDINGS;
     assert_eq!(untagged(&bench, catalog.clone()), 6008);
 
     switch(&mut bench);
@@ -223,7 +215,7 @@ fn the_migration_goes_in_steps_outlasts_a_reload_and_rewrites_the_whole_catalog(
     assert!(bench.pass(0) > 0);
     bench.store();
     assert_eq!(untagged(&bench, catalog), 0);
-    assert_eq!(untagged(&bench, Space::CONTENTS..=Space::CONTENTS), 2, "messages stay as they were written");
+    assert_eq!(untagged(&bench, spaces::CONTENTS..=spaces::CONTENTS), 2, "messages stay as they were written");
     assert_eq!(bench.machine.next_deadline_ms(), None);
 }
 
@@ -273,7 +265,7 @@ fn a_state_or_a_switch_that_is_too_new_is_refused_by_its_version_and_not_called_
     assert!(matches!(refused, Err(Unusable::Version(version)) if version == next));
 
     let written =
-        vec![(Key::VERSION, next.to_bytes(Version::V1).unwrap()), (Key::ROOT, b"\xc1 of no known form".into())];
+        vec![(Key::VERSION, next.to_bytes(Version::V1).unwrap()), (ROOT_KEY, b"\xc1 of no known form".into())];
     bench.storage.write(Changes { written, ..Changes::default() });
     let refusal = Machine::load(bench.storage.clone()).err().unwrap().to_string();
     assert!(refusal.contains(&format!("version {next}")) && refusal.ends_with("upgrade Warren"), "{refusal}");

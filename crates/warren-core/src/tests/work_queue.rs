@@ -1,7 +1,7 @@
 use super::*;
-use crate::access::{Permissions, VhostSpec};
 use crate::command::Administration;
-use crate::policy::{AppliesTo, Policy};
+use crate::spec::{AppliesTo, Policy};
+use crate::spec::{Permissions, VhostSpec};
 use crate::{ErrorKind, MessageId, limits};
 
 fn with_queue() -> (Bench, Client) {
@@ -41,7 +41,7 @@ fn unacked_deliveries_return_in_order_when_the_consumer_dies_wherever_they_are_s
         let doomed = bench.connect(2);
         bench.fill(client, "q", "abcde");
         bench.consume(doomed, "q", 3, false);
-        bench.send(doomed, settle(2, Verdict::Ack));
+        bench.send(doomed, settle(2, Settlement::Ack));
         if reload {
             bench.reload();
         }
@@ -91,8 +91,9 @@ fn an_ack_that_names_another_message_than_the_replica_holds_settles_nothing() {
     bench.fill(client, "q", "a");
     let held = bench.drain(client, "q").remove(0);
     let message = Some(MessageId(held.message.0 + 1));
-    let wrong = Request::Settle(Settle { verdict: Verdict::Ack, scope: Scope::From(held.tag), tag: held.tag, message });
-    assert_eq!(bench.call(client, wrong).unwrap_err().kind, ErrorKind::Internal);
+    let wrong =
+        Request::Settle(Settle { settlement: Settlement::Ack, scope: Scope::From(held.tag), tag: held.tag, message });
+    assert_eq!(bench.call(client, wrong).unwrap_err().kind(), ErrorKind::Internal);
     assert_eq!(bench.depth("q"), Some((1, 0)));
 }
 
@@ -101,9 +102,9 @@ fn a_transaction_that_fails_does_nothing() {
     let (mut bench, client) = with_queue();
     bench.fill(client, "q", "a");
     let tag = bench.drain(client, "q")[0].tag;
-    let settles = vec![Settle { verdict: Verdict::Ack, scope: Scope::From(tag), tag, message: None }];
+    let settles = vec![Settle { settlement: Settlement::Ack, scope: Scope::From(tag), tag, message: None }];
     let commit = Request::Commit { publishes: vec![message("", "q", "b"), message("missing", "", "")], settles };
-    assert_eq!(bench.call(client, commit).unwrap_err().kind, ErrorKind::NotFound);
+    assert_eq!(bench.call(client, commit).unwrap_err().kind(), ErrorKind::NotFound);
     let other = bench.connect(1);
     assert_eq!(bodies(&bench.drain(other, "q")), "a");
 }
@@ -115,7 +116,7 @@ fn a_message_that_is_acked_before_the_next_store_is_never_written() {
     bench.store();
     let keys_before: Vec<_> = bench.storage.entries().keys().copied().collect();
     bench.fill(client, "q", "a");
-    bench.send(client, settle(1, Verdict::Ack));
+    bench.send(client, settle(1, Settlement::Ack));
     let changes = bench.machine.take_changes();
     assert!(changes.removed.is_empty() && changes.written.iter().all(|(key, _)| keys_before.contains(key)));
 }
@@ -163,7 +164,7 @@ fn a_policy_with_a_bad_pattern_key_or_value_is_refused_by_name() {
     {
         let error =
             administer(&mut bench, client, put_policy("p", pattern, 0, table([(key, Value::I8(value))]))).unwrap_err();
-        assert!(error.kind == ErrorKind::Invalid && error.text.contains(named), "{error}");
+        assert!(error.kind() == ErrorKind::Invalid && error.to_string().contains(named), "{error}");
     }
 }
 
@@ -183,7 +184,7 @@ fn a_vhost_needs_permissions_shares_nothing_and_takes_its_connections_with_it() 
         );
         (client, bench.effects.pop().unwrap().event)
     };
-    assert!(matches!(open(&mut bench).1, Event::Closed(Some(Error { kind: ErrorKind::NotAllowed, .. }))));
+    assert!(matches!(open(&mut bench).1, Event::Closed(Some(ref error)) if error.kind() == ErrorKind::NotAllowed));
     let grant =
         Administration::PutPermissions { vhost: "other".into(), user: "guest".into(), permissions: Permissions::all() };
     administer(&mut bench, admin, grant).unwrap();
@@ -194,7 +195,7 @@ fn a_vhost_needs_permissions_shares_nothing_and_takes_its_connections_with_it() 
 
     administer(&mut bench, admin, Administration::DeleteVhost("other".into())).unwrap();
     let forced =
-        |effect: &Effect| matches!(&effect.event, Event::Closed(Some(error)) if error.kind == ErrorKind::Forced);
+        |effect: &Effect| matches!(&effect.event, Event::Closed(Some(error)) if error.kind() == ErrorKind::Forced);
     assert!(bench.effects.iter().any(|effect| effect.connection.serial == client.connection && forced(effect)));
     assert_eq!(bench.machine.stored_messages(), 0);
 }
@@ -220,7 +221,7 @@ fn losing_the_right_to_read_a_queue_cancels_the_consumers_of_that_queue_alone() 
 #[test]
 fn the_last_administrator_cannot_be_deleted_or_lose_the_tag() {
     let (mut bench, client) = with_queue();
-    let password = Some(crate::access::PasswordHash::Sha256("hash".into()));
+    let password = Some(crate::spec::PasswordHash::Sha256("hash".into()));
     let administrator = |name: &str| {
         Administration::PutUser(User {
             name: name.into(),
@@ -233,11 +234,11 @@ fn the_last_administrator_cannot_be_deleted_or_lose_the_tag() {
         Administration::DeleteUser("first".into()),
         Administration::PutUserTags { user: "first".into(), tags: Vec::new() },
     ] {
-        assert!(administer(&mut bench, client, change).unwrap_err().text.contains("last administrator"));
+        assert!(administer(&mut bench, client, change).unwrap_err().to_string().contains("last administrator"));
     }
     administer(&mut bench, client, administrator("second")).unwrap();
     administer(&mut bench, client, Administration::PutUserTags { user: "first".into(), tags: Vec::new() }).unwrap();
-    assert_eq!(bench.machine.user("first").unwrap().password, password);
+    assert_eq!(bench.machine.access().user("first").unwrap().password, password);
 }
 
 #[test]
@@ -251,9 +252,9 @@ fn a_publisher_learns_how_many_queues_have_consumers_that_it_has_outrun() {
     }
     let mut publish = |count| {
         bench.send_all(publisher, (0..count).map(|_| Request::Publish(message("amq.fanout", "", "m"))));
-        let signs = bench.effects.drain(..).filter(|effect| matches!(effect.event, Event::Outran(_)));
+        let signs = bench.effects.drain(..).filter(|effect| matches!(effect.event, Event::ConsumersLagging(_)));
         signs.map(|effect| (effect.connection.serial, effect.event)).collect::<Vec<_>>()
     };
     assert_eq!(publish(limits::LAGGING_MESSAGES + 1), []);
-    assert_eq!(publish(2), [(publisher.connection, Event::Outran(2))]);
+    assert_eq!(publish(2), [(publisher.connection, Event::ConsumersLagging(2))]);
 }

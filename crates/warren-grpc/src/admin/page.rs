@@ -2,6 +2,7 @@
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use tonic::Status;
+use warren_broker::admin::ListRange;
 
 use crate::convert::invalid;
 
@@ -12,10 +13,11 @@ pub(super) fn size(asked: u32) -> usize {
     (if asked == 0 { DEFAULT_SIZE } else { asked.min(LARGEST_SIZE) }) as usize
 }
 
+/// The page of a list that a request asks for.
 pub(super) struct Page {
     size: usize,
     /// Empty for the first page.
-    pub after: String,
+    after: String,
 }
 
 impl Page {
@@ -24,7 +26,22 @@ impl Page {
         Ok(Self { size: size(asked), after: after.ok_or_else(Self::bad_token)? })
     }
 
-    pub fn bad_token() -> Status {
+    /// The items to read: one more than fit, which shows whether there is a next page.
+    pub fn limit(&self) -> usize {
+        self.size + 1
+    }
+
+    /// What to read from a list that is in the order of its names.
+    pub fn range(&self) -> ListRange {
+        ListRange { after: self.after.clone(), limit: self.limit() }
+    }
+
+    /// Where the page begins in a list whose items are numbered.
+    pub fn after_number(&self) -> Result<u64, Status> {
+        if self.after.is_empty() { Ok(0) } else { self.after.parse().map_err(|_| Self::bad_token()) }
+    }
+
+    fn bad_token() -> Status {
         invalid("page_token", "is not from this list")
     }
 

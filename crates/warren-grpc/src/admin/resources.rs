@@ -1,13 +1,11 @@
-//! The `Admin` service's resources, to and from the machine's types.
+//! The `Admin` service's resources, to and from the broker's types.
 
 use tonic::Status;
 use warren_core::Name;
-use warren_core::access::{self, VhostSpec};
-use warren_core::command::{BindingSpec, Target};
-use warren_core::exchange::ExchangeSpec;
 use warren_core::limits::{DESCRIPTION_BYTES, TAGS};
-use warren_core::policy::{self, AppliesTo};
-use warren_core::queue::QueueSpec;
+use warren_core::spec::{
+    self, AppliesTo, BindingSpec, ExchangeKind, ExchangeSpec, Pattern, QueueSpec, Target, VhostSpec,
+};
 use warren_core::view::QueueView;
 use warren_proto::binding::Destination;
 use warren_proto::policy::AppliesTo as Scope;
@@ -30,14 +28,6 @@ pub fn required<T>(field: &str, given: Option<T>) -> Result<T, Status> {
     given.ok_or_else(|| invalid(field, "is required"))
 }
 
-/// AMQP drops line ends from the names that it declares, and so could not reach one that has them.
-fn new_name(given: &str) -> Result<Name, Status> {
-    if given.starts_with("amq.") || given.contains(['\r', '\n']) {
-        return Err(invalid("name", "must not start with 'amq.', or have line ends"));
-    }
-    required_name("name", given)
-}
-
 pub fn tags_from(field: &str, tags: &[String]) -> Result<Vec<Name>, Status> {
     if tags.len() > TAGS {
         return Err(invalid(field, format!("may be at most {TAGS}")));
@@ -50,9 +40,13 @@ fn texts(names: &[Name]) -> Vec<String> {
 }
 
 pub fn queue_from(request: DeclareQueueRequest) -> Result<QueueSpec, Status> {
-    let (name, durable, arguments) =
-        (new_name(&request.name)?, request.durable.unwrap_or(true), table_from("arguments", request.arguments)?);
-    Ok(QueueSpec { name, durable, exclusive: false, auto_delete: request.auto_delete, arguments })
+    Ok(QueueSpec {
+        name: required_name("name", &request.name)?,
+        durable: request.durable.unwrap_or(true),
+        exclusive: false,
+        auto_delete: request.auto_delete,
+        arguments: table_from("arguments", request.arguments)?,
+    })
 }
 
 pub fn queue_to(queue: QueueView) -> Queue {
@@ -73,10 +67,13 @@ pub fn queue_to(queue: QueueView) -> Queue {
 }
 
 pub fn exchange_from(request: DeclareExchangeRequest) -> Result<ExchangeSpec, Status> {
-    let kind = if request.r#type.is_empty() { "direct" } else { &name("type", &request.r#type)? };
+    let kind: Name = name("type", &request.r#type)?;
     Ok(ExchangeSpec {
-        name: new_name(&request.name)?,
-        kind: kind.parse().map_err(|error| invalid("type", error))?,
+        name: required_name("name", &request.name)?,
+        kind: match kind.as_str() {
+            "" => ExchangeKind::Direct,
+            kind => kind.parse().map_err(|error| invalid("type", error))?,
+        },
         durable: request.durable.unwrap_or(true),
         auto_delete: request.auto_delete,
         internal: request.internal,
@@ -97,14 +94,17 @@ pub fn exchange_to(vhost: &str, spec: &ExchangeSpec) -> Exchange {
     }
 }
 
-pub fn binding_from(binding: Binding) -> Result<Box<BindingSpec>, Status> {
+pub fn binding_from(binding: Binding) -> Result<BindingSpec, Status> {
     let target = match required("binding.destination", binding.destination)? {
         Destination::Queue(queue) => Target::Queue(required_name("binding.queue", &queue)?),
         Destination::Exchange(exchange) => Target::Exchange(required_name("binding.exchange", &exchange)?),
     };
-    let (source, key) =
-        (required_name("binding.source", &binding.source)?, name("binding.routing_key", &binding.routing_key)?);
-    Ok(Box::new(BindingSpec { source, target, key, arguments: table_from("binding.arguments", binding.arguments)? }))
+    Ok(BindingSpec {
+        source: required_name("binding.source", &binding.source)?,
+        target,
+        key: name("binding.routing_key", &binding.routing_key)?,
+        arguments: table_from("binding.arguments", binding.arguments)?,
+    })
 }
 
 pub fn binding_to(vhost: &str, spec: &BindingSpec) -> Binding {
@@ -128,7 +128,7 @@ pub fn vhost_from(vhost: Vhost) -> Result<VhostSpec, Status> {
     Ok(VhostSpec {
         name: required_name("vhost.name", &vhost.name)?,
         tags: tags_from("vhost.tags", &vhost.tags)?,
-        default_queue_type: Some(name("vhost.default_queue_type", &vhost.default_queue_type)?)
+        default_queue_type: Some(name::<Name>("vhost.default_queue_type", &vhost.default_queue_type)?)
             .filter(|kind| !kind.is_empty()),
         description: vhost.description,
         max_connections: vhost.max_connections,
@@ -147,17 +147,17 @@ pub fn vhost_to(spec: &VhostSpec) -> Vhost {
     }
 }
 
-pub fn user_to(user: &access::User) -> User {
+pub fn user_to(user: &spec::User) -> User {
     User { name: user.name.to_string(), tags: texts(&user.tags) }
 }
 
-fn pattern_from(field: &str, source: String) -> Result<policy::Pattern, Status> {
-    let pattern = policy::Pattern::from(source);
+fn pattern_from(field: &str, source: String) -> Result<Pattern, Status> {
+    let pattern = Pattern::from(source);
     pattern.check().map(|()| pattern).map_err(|error| invalid(field, error))
 }
 
-pub fn permissions_from(given: Permissions) -> Result<access::Permissions, Status> {
-    Ok(access::Permissions {
+pub fn permissions_from(given: Permissions) -> Result<spec::Permissions, Status> {
+    Ok(spec::Permissions {
         configure: pattern_from("permissions.configure", given.configure)?,
         write: pattern_from("permissions.write", given.write)?,
         read: pattern_from("permissions.read", given.read)?,
@@ -167,7 +167,7 @@ pub fn permissions_from(given: Permissions) -> Result<access::Permissions, Statu
 pub fn permissions_to(
     vhost: &str,
     user: &str,
-    access::Permissions { configure, write, read }: &access::Permissions,
+    spec::Permissions { configure, write, read }: &spec::Permissions,
 ) -> Permissions {
     Permissions {
         vhost: vhost.into(),
@@ -178,9 +178,9 @@ pub fn permissions_to(
     }
 }
 
-pub fn policy_from(given: Policy) -> Result<policy::Policy, Status> {
+pub fn policy_from(given: Policy) -> Result<spec::Policy, Status> {
     let scope = SCOPES.into_iter().find(|(scope, _)| i32::from(*scope) == given.applies_to);
-    Ok(policy::Policy {
+    Ok(spec::Policy {
         pattern: pattern_from("policy.pattern", given.pattern)?,
         applies_to: scope.ok_or_else(|| invalid("policy.applies_to", "is unknown"))?.1,
         priority: given.priority,
@@ -188,7 +188,7 @@ pub fn policy_from(given: Policy) -> Result<policy::Policy, Status> {
     })
 }
 
-pub fn policy_to(vhost: &str, name: &str, policy: &policy::Policy) -> Policy {
+pub fn policy_to(vhost: &str, name: &str, policy: &spec::Policy) -> Policy {
     Policy {
         vhost: vhost.into(),
         name: name.into(),

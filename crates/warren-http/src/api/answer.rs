@@ -4,11 +4,13 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
+use warren_broker::rabbitmq::error_text;
 use warren_core::effect::Change;
 use warren_core::{Error, ErrorKind};
 
 pub type Answer = Result<Response, Failure>;
 
+/// A refused request, with its status and the reason that the client is shown.
 pub struct Failure {
     status: StatusCode,
     reason: String,
@@ -35,14 +37,14 @@ impl Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        let status = match error.kind {
+        let status = match error.kind() {
             ErrorKind::Invalid | ErrorKind::Conflict | ErrorKind::Locked => StatusCode::BAD_REQUEST,
             ErrorKind::NotFound => StatusCode::NOT_FOUND,
             ErrorKind::AccessRefused | ErrorKind::NotAllowed | ErrorKind::Unauthenticated => StatusCode::UNAUTHORIZED,
             ErrorKind::Forced | ErrorKind::Unavailable | ErrorKind::Exhausted => StatusCode::SERVICE_UNAVAILABLE,
             ErrorKind::Internal => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        Self::new(status, error.text)
+        Self::new(status, error_text(&error))
     }
 }
 
@@ -57,9 +59,10 @@ impl IntoResponse for Failure {
     }
 }
 
-/// For a missing object that the request's own path names.
+/// Turns an error into a failure that says only "Not Found" of a missing object, as for one that
+/// the request's own path names.
 pub fn plainly(error: Error) -> Failure {
-    if error.kind == ErrorKind::NotFound { Failure::not_found() } else { error.into() }
+    if error.kind() == ErrorKind::NotFound { Failure::not_found() } else { error.into() }
 }
 
 pub fn shown(value: Value) -> Answer {
@@ -70,12 +73,8 @@ pub fn done() -> Answer {
     Ok(StatusCode::NO_CONTENT.into_response())
 }
 
-pub fn created(is_new: bool) -> Answer {
-    if is_new { Ok(StatusCode::CREATED.into_response()) } else { done() }
-}
-
 pub fn changed(change: Change) -> Answer {
-    created(change == Change::Created)
+    if change == Change::Created { Ok(StatusCode::CREATED.into_response()) } else { done() }
 }
 
 /// Adds the fields of one object to another.
@@ -86,7 +85,7 @@ pub fn merged(mut object: Value, more: Value) -> Value {
     object
 }
 
-/// For work that would hold up other clients on an async thread.
+/// Runs work that would hold up other clients on an async thread.
 pub async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
 ) -> Result<T, Failure> {

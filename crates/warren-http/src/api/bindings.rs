@@ -1,4 +1,4 @@
-//! Bindings. Each queue also shows one from the default exchange, which the machine does not keep.
+//! Bindings.
 
 use axum::body::Body;
 use axum::http::{StatusCode, header};
@@ -6,11 +6,12 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use warren_core::command::{BindingSpec, Request, Target};
-use warren_core::{Machine, Name};
+use warren_broker::admin::BindingView;
+use warren_core::ExchangeName;
+use warren_core::spec::{BindingSpec, Target};
 
 use super::Routes;
-use super::answer::{Answer, Failure, done, merged};
+use super::answer::{Answer, Failure, done, merged, plainly};
 use super::call::Call;
 use super::input::{Short, parse};
 use super::tables::{Arguments, table_json};
@@ -25,15 +26,16 @@ pub fn routes() -> Routes {
         .route("/exchanges/{vhost}/{name}/bindings/{end}", get(of_exchange))
 }
 
+/// What a request says of a binding, beside its two ends.
 #[derive(Deserialize)]
-pub struct Terms {
+pub struct Declaration {
     routing_key: Option<Short>,
     #[serde(default)]
     arguments: Arguments,
 }
 
-impl Terms {
-    pub fn between(self, source: Name, target: Target) -> BindingSpec {
+impl Declaration {
+    pub fn between(self, source: ExchangeName, target: Target) -> BindingSpec {
         BindingSpec { source, target, key: self.routing_key.unwrap_or_default().0, arguments: self.arguments.0 }
     }
 }
@@ -53,10 +55,10 @@ fn properties_key(BindingSpec { key, arguments, .. }: &BindingSpec) -> String {
     }
 }
 
-pub fn definition((vhost, spec): &(Name, BindingSpec)) -> Value {
+pub fn definition(BindingView { vhost, spec }: &BindingView) -> Value {
     let (kind, destination) = match &spec.target {
-        Target::Queue(name) => ("queue", name),
-        Target::Exchange(name) => ("exchange", name),
+        Target::Queue(name) => ("queue", name.as_str()),
+        Target::Exchange(name) => ("exchange", name.as_str()),
     };
     json!({
         "source": spec.source,
@@ -68,99 +70,84 @@ pub fn definition((vhost, spec): &(Name, BindingSpec)) -> Value {
     })
 }
 
-fn binding_json(binding: &(Name, BindingSpec)) -> Value {
-    merged(definition(binding), json!({ "properties_key": properties_key(&binding.1) }))
+fn binding_json(binding: &BindingView) -> Value {
+    merged(definition(binding), json!({ "properties_key": properties_key(&binding.spec) }))
 }
 
-fn default_binding(queue: Name) -> BindingSpec {
-    BindingSpec {
-        source: Name::default(),
-        key: queue.clone(),
-        target: Target::Queue(queue),
-        arguments: Default::default(),
-    }
-}
-
-fn default_bindings<'a>(machine: &'a Machine, vhost: &'a str) -> impl Iterator<Item = BindingSpec> {
-    machine.queues_in(vhost, "").map(|queue| default_binding(queue.spec.name.clone()))
-}
-
-fn incoming(machine: &Machine, vhost: &str, target: &Target) -> Vec<BindingSpec> {
-    let default = match target {
-        Target::Queue(name) => machine.queue(vhost, name).map(|_| default_binding(name.clone())),
-        Target::Exchange(_) => None,
-    };
-    default.into_iter().chain(machine.bindings_to(vhost, target)).collect()
-}
-
-async fn list_with(call: &Call, specs: impl Fn(&Machine, &str) -> Vec<BindingSpec>) -> Answer {
-    let rows =
-        call.gather(|machine, vhost| specs(machine, vhost).into_iter().map(|spec| (vhost.clone(), spec)).collect())?;
-    call.list(rows, |(_, spec)| spec.source.clone(), binding_json).await
+async fn show_all(call: &Call, bindings: Vec<BindingView>) -> Answer {
+    call.list(bindings, |binding| binding.spec.source.clone().into(), binding_json).await
 }
 
 async fn list(call: Call) -> Answer {
-    list_with(&call, |machine, vhost| {
-        default_bindings(machine, vhost).chain(machine.bindings_in(vhost, 0).map(|(_, spec)| spec)).collect()
-    })
-    .await
+    let bindings = call.admin.bindings(&call.scope()?).await?;
+    show_all(&call, bindings).await
 }
 
 async fn to_queue(call: Call) -> Answer {
-    let (vhost, name) = (call.vhost()?, call.part("name"));
-    call.find(|machine| machine.queue(&vhost, &name))?;
-    list_with(&call, |machine, vhost| incoming(machine, vhost, &Target::Queue(name.clone()))).await
+    let vhost = call.vhost()?;
+    call.admin.queue(&vhost, &call.queue()).await.map_err(plainly)?;
+    let bindings = call.admin.bindings_to(&vhost, Target::Queue(call.queue())).await?;
+    show_all(&call, bindings).await
 }
 
 async fn of_exchange(call: Call) -> Answer {
-    let (vhost, name, end) = (call.vhost()?, call.exchange("name"), call.part("end"));
-    call.find(|machine| machine.exchange(&vhost, &name).filter(|_| end == "source" || end == "destination"))?;
-    list_with(&call, |machine, vhost| match end.as_str() {
-        "source" if name.is_empty() => default_bindings(machine, vhost).collect(),
-        "source" => machine.bindings_from(vhost, &name).collect(),
-        _ => incoming(machine, vhost, &Target::Exchange(name.clone())),
-    })
-    .await
+    let vhost = call.vhost()?;
+    let name = call.exchange("name");
+    call.admin.exchange(&vhost, &name).await.map_err(plainly)?;
+    let bindings = match call.part("end").as_str() {
+        "source" => call.admin.bindings_from(&vhost, name).await?,
+        "destination" => call.admin.bindings_to(&vhost, Target::Exchange(name)).await?,
+        _ => return Err(Failure::not_found()),
+    };
+    show_all(&call, bindings).await
 }
 
-fn ends(call: &Call) -> Result<(Name, Target), Failure> {
+fn ends(call: &Call) -> Result<(ExchangeName, Target), Failure> {
     match call.part("kind").as_str() {
-        "q" => Ok((call.exchange("source"), Target::Queue(call.part("name")))),
+        "q" => Ok((call.exchange("source"), Target::Queue(call.queue()))),
         "e" => Ok((call.exchange("source"), Target::Exchange(call.exchange("name")))),
         _ => Err(Failure::not_found()),
     }
 }
 
-async fn between(call: Call) -> Answer {
-    let (source, target) = ends(&call)?;
-    list_with(&call, |machine, vhost| {
-        incoming(machine, vhost, &target).into_iter().filter(|spec| spec.source == source).collect()
-    })
-    .await
+/// Reads the bindings between the two ends that the path names.
+async fn between_ends(call: &Call) -> Result<Vec<BindingView>, Failure> {
+    let (source, target) = ends(call)?;
+    let mut bindings = call.admin.bindings_to(&call.vhost()?, target).await?;
+    bindings.retain(|binding| binding.spec.source == source);
+    Ok(bindings)
 }
 
-fn find(call: &Call) -> Result<(Name, BindingSpec), Failure> {
-    let (vhost, (source, target), key) = (call.vhost()?, ends(call)?, call.part("key"));
-    let candidates =
-        || call.read(|machine| incoming(machine, &vhost, &target)).into_iter().filter(|spec| spec.source == source);
+async fn between(call: Call) -> Answer {
+    let bindings = between_ends(&call).await?;
+    show_all(&call, bindings).await
+}
+
+async fn find(call: &Call) -> Result<BindingView, Failure> {
+    let candidates = between_ends(call).await?;
+    let key = call.part("key");
+    let has_key = |binding: &&BindingView| properties_key(&binding.spec) == key;
     // The topology operator escapes only the tilde.
-    let computed = |spec: &BindingSpec| spec.arguments.0.is_empty() && spec.key.replace('~', "%7E") == key;
-    let found = candidates().find(|spec| properties_key(spec) == key).or_else(|| candidates().find(computed));
-    Ok((vhost, found.ok_or_else(Failure::not_found)?))
+    let has_computed_key =
+        |binding: &&BindingView| binding.spec.arguments.0.is_empty() && binding.spec.key.replace('~', "%7E") == key;
+    let found = candidates.iter().find(has_key).or_else(|| candidates.iter().find(has_computed_key));
+    found.cloned().ok_or_else(Failure::not_found)
 }
 
 async fn show(call: Call) -> Answer {
-    call.show(binding_json(&find(&call)?))
+    call.show(binding_json(&find(&call).await?))
 }
 
 async fn bind(call: Call, body: Body) -> Answer {
     let (source, target) = ends(&call)?;
-    let spec = parse::<Terms>(body).await?.between(source, target);
+    let spec = parse::<Declaration>(body).await?.between(source, target);
     let location = format!("{}/{}", escaped(&call.part("name")).replace('+', "%20"), escaped(&properties_key(&spec)));
-    call.request(Request::Bind(Box::new(spec))).await?;
+    call.admin.bind(&call.vhost()?, spec).await?;
     Ok((StatusCode::CREATED, [(header::LOCATION, location)]).into_response())
 }
 
 async fn unbind(call: Call) -> Answer {
-    call.request(Request::Unbind(Box::new(find(&call)?.1))).await.and(done())
+    let BindingView { vhost, spec } = find(&call).await?;
+    call.admin.unbind(&vhost, spec).await?;
+    done()
 }

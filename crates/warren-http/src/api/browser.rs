@@ -14,7 +14,7 @@ use warren_broker::Credentials;
 use warren_net::Client;
 
 use super::answer::{Answer, Failure, done, shown};
-use super::call::check_tagged;
+use super::call::admit;
 use super::input::parse_within;
 use super::{Api, Routes, users};
 
@@ -82,9 +82,9 @@ async fn log_in(
     }
     let Form { username, password } = parse_within(body, LOGIN_BYTES).await?;
     let login = api.broker.log_in(&Credentials { user: username, password: password.into(), from: peer.ip() }).await?;
-    check_tagged(&api.broker, &login)?;
-    let token = api.broker.begin_console_login(&login).await?;
-    with_cookie(&api, &token, shown(users::identity(&api.broker, &login)))
+    let admin = admit(&api.broker, login)?;
+    let token = api.broker.begin_console_login(admin.login()).await?;
+    with_cookie(&api, &token, shown(users::identity(&admin)))
 }
 
 async fn log_out(State(api): State<Arc<Api>>, headers: HeaderMap) -> Answer {

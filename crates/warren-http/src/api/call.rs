@@ -1,4 +1,4 @@
-//! Who is asking, about what, and what they may see.
+//! Who is asking, and about what.
 
 use std::sync::Arc;
 
@@ -6,10 +6,10 @@ use axum::extract::{ConnectInfo, FromRequestParts, Path, Query};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Uri, header};
 use serde::de::DeserializeOwned;
-use warren_broker::{Broker, Credentials, Line, Login};
-use warren_core::command::{Administration, Request};
-use warren_core::effect::{Change, Reply};
-use warren_core::{Machine, Name};
+use warren_broker::admin::{Admin, VhostScope};
+use warren_broker::{Broker, Credentials, Login};
+use warren_core::spec::UserTag;
+use warren_core::{ExchangeName, Name, QueueName, UserName, VhostName};
 use warren_net::Client;
 
 use super::answer::{Failure, plainly};
@@ -18,26 +18,25 @@ use super::{Api, browser};
 
 /// These tell of the node's own state, which matters most when it has no majority.
 const WITHOUT_MAJORITY: [&str; 5] = ["overview", "nodes", "whoami", "health", "healthchecks"];
-const TAGS: [&str; 4] = ["management", "policymaker", "monitoring", "administrator"];
-const SEE_ALL: [&str; 2] = ["monitoring", "administrator"];
 
 /// A request of a user who has one of the tags that the API needs. It is checked before the body is read.
 pub struct Call {
     pub api: Arc<Api>,
-    pub login: Login,
+    pub admin: Admin,
     pub headers: HeaderMap,
     uri: Uri,
     path: Vec<(String, String)>,
 }
 
+/// A request that only an administrator may make. The broker would refuse it too, but only once the body is read.
 pub struct Administrator(pub Call);
 
-pub fn check_tagged(broker: &Broker, login: &Login) -> Result<(), Failure> {
+/// Returns the broker's administration API for a login, if its user may use the management API at all.
+pub fn admit(broker: &Arc<Broker>, login: Login) -> Result<Admin, Failure> {
     tracing::Span::current().record("user", login.user().as_str());
-    match TAGS.iter().any(|tag| broker.has_tag(login, tag)) {
-        true => Ok(()),
-        false => Err(Failure::unauthorized("Not management user")),
-    }
+    let admin = broker.admin(login);
+    admin.require(UserTag::Management).map_err(|_| Failure::unauthorized("Not management user"))?;
+    Ok(admin)
 }
 
 async fn log_in(parts: &Parts, broker: &Broker) -> Result<Login, Failure> {
@@ -62,11 +61,11 @@ impl FromRequestParts<Arc<Api>> for Call {
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Failure> {
         let login = log_in(parts, &api.broker).await?;
-        check_tagged(&api.broker, &login)?;
+        let admin = admit(&api.broker, login)?;
         let path = Path::<Vec<(String, String)>>::from_request_parts(parts, api).await.map_err(Failure::bad_request)?.0;
         // The key of a binding is escaped, and so may be longer than any name.
         path.iter().filter(|(part, _)| part != "key").try_for_each(|(part, value)| short(part, value).map(drop))?;
-        Ok(Self { api: api.clone(), login, headers: parts.headers.clone(), uri: parts.uri.clone(), path })
+        Ok(Self { api: api.clone(), admin, headers: parts.headers.clone(), uri: parts.uri.clone(), path })
     }
 }
 
@@ -75,33 +74,14 @@ impl FromRequestParts<Arc<Api>> for Administrator {
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Failure> {
         let call = Call::from_request_parts(parts, api).await?;
-        call.require("administrator").map(|()| Self(call))
+        call.admin.require(UserTag::Administrator)?;
+        Ok(Self(call))
     }
 }
 
 impl Call {
     pub fn broker(&self) -> &Arc<Broker> {
         &self.api.broker
-    }
-
-    pub fn read<T>(&self, read: impl FnOnce(&Machine) -> T) -> T {
-        self.broker().read(read)
-    }
-
-    pub fn find<T>(&self, find: impl FnOnce(&Machine) -> Option<T>) -> Result<T, Failure> {
-        self.read(find).ok_or_else(Failure::not_found)
-    }
-
-    /// An administrator has every tag.
-    pub fn require(&self, tag: &str) -> Result<(), Failure> {
-        match [tag, "administrator"].iter().any(|tag| self.broker().has_tag(&self.login, tag)) {
-            true => Ok(()),
-            false => Err(Failure::unauthorized(format!("user '{}' does not have the tag '{tag}'", self.login.user()))),
-        }
-    }
-
-    pub fn sees_all(&self) -> bool {
-        self.require("monitoring").is_ok()
     }
 
     /// A part of the path, if this route has it.
@@ -113,47 +93,41 @@ impl Call {
         self.optional(part).unwrap_or_default()
     }
 
-    pub fn exchange(&self, part: &str) -> Name {
-        self.optional(part).filter(|name| name != "amq.default").unwrap_or_default()
+    pub fn exchange(&self, part: &str) -> ExchangeName {
+        self.optional(part).filter(|name| name != "amq.default").unwrap_or_default().into()
+    }
+
+    pub fn queue(&self) -> QueueName {
+        self.part("name").into()
+    }
+
+    pub fn user(&self) -> UserName {
+        self.part("user").into()
     }
 
     pub fn query<T: DeserializeOwned>(&self) -> Result<T, Failure> {
         Query::try_from_uri(&self.uri).map(|query| query.0).map_err(Failure::bad_request)
     }
 
-    /// The virtual host in the path, if the user may see it.
-    pub fn vhost(&self) -> Result<Name, Failure> {
-        let vhost = self.part("vhost");
-        self.broker().check_access(&self.login, &vhost, &SEE_ALL).map(|()| vhost).map_err(plainly)
+    /// The virtual host in the path, which need not exist.
+    pub fn vhost_name(&self) -> VhostName {
+        self.part("vhost").into()
     }
 
-    /// The one in the path, or else all that the user may see.
-    pub fn vhosts(&self) -> Result<Vec<Name>, Failure> {
-        if self.optional("vhost").is_some() {
-            return Ok(vec![self.vhost()?]);
-        }
-        let sees_all = self.sees_all();
-        Ok(self.read(|machine| {
-            let names = machine.vhosts("").map(|vhost| vhost.name.clone());
-            names.filter(|name| sees_all || machine.permissions(name, self.login.user()).is_some()).collect()
-        }))
+    /// The virtual host in the path, which must exist. One that is missing is a plain "Not Found".
+    pub fn vhost(&self) -> Result<VhostName, Failure> {
+        let vhost = self.vhost_name();
+        self.admin.check_visible(&vhost).map_err(plainly)?;
+        Ok(vhost)
     }
 
-    /// Copies rows from each of [`Self::vhosts`].
-    pub fn gather<R>(&self, rows: impl Fn(&Machine, &Name) -> Vec<R>) -> Result<Vec<R>, Failure> {
-        let vhosts = self.vhosts()?;
-        Ok(self.read(|machine| vhosts.iter().flat_map(|vhost| rows(machine, vhost)).collect()))
+    /// The virtual host in the path, if this route has one.
+    pub fn optional_vhost(&self) -> Result<Option<VhostName>, Failure> {
+        self.optional("vhost").map(|_| self.vhost()).transpose()
     }
 
-    pub fn line(&self) -> Result<Line, Failure> {
-        self.broker().open_line(&self.login, self.part("vhost")).map_err(plainly)
-    }
-
-    pub async fn request(&self, request: Request) -> Result<Reply, Failure> {
-        Ok(self.line()?.call(request).await?)
-    }
-
-    pub async fn administer(&self, administration: Administration) -> Result<Change, Failure> {
-        self.broker().administer(administration).await.map_err(plainly)
+    /// What a list covers: the virtual host in the path, or else all that the user may see.
+    pub fn scope(&self) -> Result<VhostScope, Failure> {
+        Ok(self.optional_vhost()?.map_or(VhostScope::Visible, VhostScope::Only))
     }
 }

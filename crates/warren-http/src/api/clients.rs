@@ -4,11 +4,12 @@ use std::net::SocketAddr;
 
 use axum::routing::get;
 use serde_json::{Value, json};
-use warren_broker::node_name;
-use warren_core::Name;
-use warren_core::command::{Administration, ChannelMode, Protocol};
+use warren_broker::admin::ConnectionFilter;
+use warren_broker::rabbitmq::node_name;
+use warren_core::command::{ChannelMode, Protocol};
 use warren_core::message::Table;
 use warren_core::view::{ChannelView, ConnectionView, ConsumerView};
+use warren_core::{Name, UserName};
 
 use super::Routes;
 use super::answer::{Answer, Failure, done, merged};
@@ -52,7 +53,12 @@ fn name_of_channel(connection: &ConnectionView, number: u16) -> Name {
 
 /// The fields that a connection has in common with its channels.
 fn owner_json(connection: &ConnectionView) -> Value {
-    json!({ "node": node_name(connection.node), "vhost": connection.vhost, "user": connection.user, "state": "running" })
+    json!({
+        "node": node_name(connection.node),
+        "vhost": connection.vhost,
+        "user": connection.user,
+        "state": "running",
+    })
 }
 
 fn peer_json(connection: &ConnectionView) -> Value {
@@ -129,71 +135,58 @@ pub fn consumer_json(consumer: &ConsumerView) -> Value {
     })
 }
 
-/// Another user's need the tag.
-fn check_owner(call: &Call, user: &str, tag: &str) -> Result<(), Failure> {
-    if user == call.login.user() { Ok(()) } else { call.require(tag) }
+/// The name of the one connection that the path is about, which a channel's name begins with.
+fn connection_in_path(call: &Call) -> Option<Name> {
+    let of_channel = |channel: Name| Name::from(channel.rsplit_once(" (").map_or("", |(connection, _)| connection));
+    call.optional("connection").or_else(|| call.optional("channel").map(of_channel))
 }
 
-/// Those that the path names, or else all that the user may see.
-pub fn connections(call: &Call) -> Result<Vec<ConnectionView>, Failure> {
-    let mut found: Vec<_> = call.read(|machine| machine.connections().collect());
-    let channel = call.optional("channel");
-    let of_channel =
-        channel.as_ref().map(|channel| channel.rsplit_once(" (").map_or("", |(connection, _)| connection).into());
-    if let Some(name) = call.optional("connection").or(of_channel) {
-        let connection =
-            found.into_iter().find(|connection| connection_name(connection) == name).ok_or_else(Failure::not_found)?;
-        return check_owner(call, &connection.user, "monitoring").map(|()| vec![connection]);
+/// Reads the connections that the path names, or else all that the user may see.
+async fn connections(call: &Call) -> Result<Vec<ConnectionView>, Failure> {
+    if let Some(name) = connection_in_path(call) {
+        let found = call.admin.find_connection(move |connection| connection_name(connection) == name).await?;
+        return Ok(vec![found.ok_or_else(Failure::not_found)?]);
     }
-    if let Some(user) = call.optional("user").or((!call.sees_all()).then(|| call.login.user().clone())) {
-        check_owner(call, &user, "monitoring")?;
-        found.retain(|connection| connection.user == user);
-    }
-    if call.optional("vhost").is_some() {
-        let vhost = call.vhost()?;
-        found.retain(|connection| connection.vhost == vhost);
-    }
-    Ok(found)
+    let filter = ConnectionFilter { user: call.optional("user").map(UserName::from), vhost: call.optional_vhost()? };
+    Ok(call.admin.connections(filter).await?)
 }
 
-fn channels(call: &Call) -> Result<Vec<ChannelView>, Failure> {
-    let connections = connections(call)?;
-    Ok(call.read(|machine| connections.iter().flat_map(|connection| machine.channels_of(connection.id)).collect()))
+async fn channels(call: &Call) -> Result<Vec<ChannelView>, Failure> {
+    let connections = connections(call).await?;
+    Ok(call.admin.channels_of(&connections).await?)
 }
 
 async fn list_connections(call: Call) -> Answer {
-    call.list(connections(&call)?, connection_name, connection_json).await
+    let connections = connections(&call).await?;
+    call.list(connections, connection_name, connection_json).await
 }
 
 async fn show_connection(call: Call) -> Answer {
-    call.show(connections(&call)?.first().map(connection_json).ok_or_else(Failure::not_found)?)
+    call.show(connections(&call).await?.first().map(connection_json).ok_or_else(Failure::not_found)?)
 }
 
 async fn close(call: Call) -> Answer {
-    let found = connections(&call)?;
-    found.iter().try_for_each(|connection| check_owner(&call, &connection.user, "administrator"))?;
+    let connections = connections(&call).await?;
     let given = call.headers.get("x-reason").map(|reason| String::from_utf8_lossy(reason.as_bytes()).into_owned());
-    let reason = given.unwrap_or_else(|| format!("closed by {} over the management API", call.login.user()));
-    let connections = found.iter().map(|connection| connection.id).collect();
-    call.administer(Administration::CloseConnections { connections, reason }).await.and(done())
+    let reason = given.unwrap_or_else(|| format!("closed by {} over the management API", call.admin.user_name()));
+    call.admin.close_connections(&connections, reason).await?;
+    done()
 }
 
 async fn list_channels(call: Call) -> Answer {
-    call.list(channels(&call)?, channel_name, channel_json).await
+    let channels = channels(&call).await?;
+    call.list(channels, channel_name, channel_json).await
 }
 
 async fn show_channel(call: Call) -> Answer {
-    let named = channels(&call)?.into_iter().find(|channel| channel_name(channel) == call.part("channel"));
+    let named = channels(&call).await?.into_iter().find(|channel| channel_name(channel) == call.part("channel"));
     let channel = named.ok_or_else(Failure::not_found)?;
-    let consumers: Vec<_> = call.read(|machine| machine.consumers_on(&channel).collect());
-    let consumers: Value = consumers.iter().map(consumer_json).collect();
-    call.show(merged(channel_json(&channel), json!({ "consumer_details": consumers })))
+    let shown = channel_json(&channel);
+    let consumers: Value = call.admin.consumers_on(channel).await?.iter().map(consumer_json).collect();
+    call.show(merged(shown, json!({ "consumer_details": consumers })))
 }
 
 async fn list_consumers(call: Call) -> Answer {
-    let consumers = call.gather(|machine, vhost| {
-        let consumed = machine.queues_in(vhost, "").filter(|queue| queue.consumers > 0);
-        consumed.flat_map(|queue| machine.consumers_of(vhost, &queue.spec.name).collect::<Vec<_>>()).collect()
-    })?;
+    let consumers = call.admin.consumers(&call.scope()?).await?;
     call.list(consumers, |consumer| consumer.tag.clone(), consumer_json).await
 }

@@ -4,16 +4,15 @@ use axum::body::Body;
 use axum::routing::{get, post};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use warren_broker::metrics::METRICS;
-use warren_broker::{Broker, NodeReport, RABBITMQ_VERSION, Role, VERSION, node_name};
+use warren_broker::rabbitmq::{self, node_name};
+use warren_broker::{Broker, NodeReport, Role, VERSION};
 use warren_core::Name;
-use warren_core::command::Administration;
 
+use super::Routes;
 use super::answer::{Answer, Failure, done, merged, shown};
 use super::call::{Administrator, Call};
 use super::input::parse;
 use super::queues::{depth, message_stats};
-use super::{Routes, clients};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -24,58 +23,51 @@ pub fn routes() -> Routes {
         .route("/nodes/{name}", get(show_node))
 }
 
-/// The totals are of what the user may see.
+/// Shows the overview, whose totals are of what the user may see.
 async fn overview(call: Call) -> Answer {
-    let (node, now_ms) = (node_name(call.broker().node()), call.broker().now_ms());
-    let (queues, connections) =
-        (call.gather(|machine, vhost| machine.queues_in(vhost, "").collect())?, clients::connections(&call)?);
-    let exchanges = call.gather(|machine, vhost| vec![1 + machine.exchanges_in(vhost, "").count()])?;
-    let (cluster_name, traffic) = call.read(|machine| (machine.cluster_name().cloned(), *machine.traffic()));
-    let stats = match call.sees_all() {
-        true => message_stats([&traffic].into_iter(), now_ms),
-        false => message_stats(queues.iter().map(|queue| &queue.traffic), now_ms),
-    };
+    let overview = call.admin.overview().await?;
+    let node = node_name(call.broker().node_id());
     let listeners = call.api.site.listeners.iter().map(|(protocol, address)| {
         json!({ "node": node, "protocol": protocol, "ip_address": address.ip(), "port": address.port() })
     });
     call.show(json!({
-        "cluster_name": cluster_name,
+        "cluster_name": overview.cluster_name,
         "node": node,
         "product_name": "Warren",
         "product_version": VERSION,
         "warren_version": VERSION,
         "cluster_version": call.broker().version().0,
         "rollback_possible": call.broker().can_roll_back(),
-        "rabbitmq_version": RABBITMQ_VERSION,
-        "management_version": RABBITMQ_VERSION,
+        "rabbitmq_version": rabbitmq::VERSION,
+        "management_version": rabbitmq::VERSION,
         "erlang_version": "none",
         "erlang_full_version": "none",
         "rates_mode": "basic",
         "statistics_db_event_queue": 0,
         "listeners": listeners.collect::<Value>(),
-        "message_stats": stats,
-        "queue_totals": depth(&queues),
+        "message_stats": message_stats(overview.traffic.iter(), call.broker().now_ms()),
+        "queue_totals": depth(&overview.queues),
         "object_totals": {
-            "connections": connections.len(),
-            "channels": connections.iter().map(|connection| connection.channels).sum::<usize>(),
-            "exchanges": exchanges.iter().sum::<usize>(),
-            "queues": queues.len(),
-            "consumers": queues.iter().map(|queue| queue.consumers).sum::<u64>(),
+            "connections": overview.connections,
+            "channels": overview.channels,
+            "exchanges": overview.exchanges,
+            "queues": overview.queues.len(),
+            "consumers": overview.queues.iter().map(|queue| queue.consumers).sum::<u64>(),
         },
         "churn_rates": {
-            "connection_created": METRICS.connections_opened.get(),
-            "connection_closed": METRICS.connections_closed.get(),
-            "channel_created": METRICS.channels_opened.get(),
-            "channel_closed": METRICS.channels_closed.get(),
-            "queue_declared": METRICS.queues_declared.get(),
-            "queue_created": METRICS.queues_created.get(),
-            "queue_deleted": METRICS.queues_deleted.get(),
+            "connection_created": overview.churn.connections_opened,
+            "connection_closed": overview.churn.connections_closed,
+            "channel_created": overview.churn.channels_opened,
+            "channel_closed": overview.churn.channels_closed,
+            "queue_declared": overview.churn.queues_declared,
+            "queue_created": overview.churn.queues_created,
+            "queue_deleted": overview.churn.queues_deleted,
         },
     }))
 }
 
 async fn show_name(call: Call) -> Answer {
-    shown(json!({ "name": call.read(|machine| machine.cluster_name().cloned()) }))
+    shown(json!({ "name": call.admin.cluster_name()? }))
 }
 
 async fn rename(Administrator(call): Administrator, body: Body) -> Answer {
@@ -83,11 +75,13 @@ async fn rename(Administrator(call): Administrator, body: Body) -> Answer {
     struct Named {
         name: Name,
     }
-    call.administer(Administration::NameCluster(parse::<Named>(body).await?.name)).await.and(done())
+    let Named { name } = parse(body).await?;
+    call.admin.name_cluster(name).await?;
+    done()
 }
 
-async fn finish_upgrade(Administrator(call): Administrator) -> Answer {
-    call.broker().finish_upgrade().await?;
+async fn finish_upgrade(call: Call) -> Answer {
+    call.admin.finish_upgrade().await?;
     done()
 }
 
@@ -125,13 +119,11 @@ fn node_json(report: NodeReport, broker: &Broker) -> Value {
 }
 
 async fn list_nodes(call: Call) -> Answer {
-    call.require("monitoring")?;
-    call.list_values(call.broker().node_reports().into_iter().map(|report| node_json(report, call.broker())).collect())
-        .await
+    let nodes = call.admin.node_reports()?.into_iter().map(|report| node_json(report, call.broker())).collect();
+    call.list_values(nodes).await
 }
 
 async fn show_node(call: Call) -> Answer {
-    call.require("monitoring")?;
-    let named = call.broker().node_reports().into_iter().find(|report| node_name(report.node) == call.part("name"));
+    let named = call.admin.node_reports()?.into_iter().find(|report| node_name(report.node) == call.part("name"));
     call.show(node_json(named.ok_or_else(Failure::not_found)?, call.broker()))
 }

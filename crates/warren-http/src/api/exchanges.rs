@@ -4,14 +4,12 @@ use axum::body::Body;
 use axum::routing::get;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use warren_core::access::check_new_name;
-use warren_core::command::Request;
-use warren_core::exchange::{ExchangeKind, ExchangeSpec};
+use warren_core::spec::{DeleteConditions, ExchangeKind, ExchangeSpec};
 use warren_core::view::ExchangeView;
-use warren_core::{Error, Name};
+use warren_core::{Error, ExchangeName};
 
 use super::Routes;
-use super::answer::{Answer, created, done, merged};
+use super::answer::{Answer, changed, done, merged, plainly};
 use super::call::Call;
 use super::input::{Loose, or, parse};
 use super::queues::Conditions;
@@ -36,8 +34,7 @@ pub struct Declaration {
 }
 
 impl Declaration {
-    pub fn named(self, name: Name, durable_by_default: bool) -> Result<ExchangeSpec, Error> {
-        check_new_name("exchange", &name)?;
+    pub fn named(self, name: ExchangeName, durable_by_default: bool) -> Result<ExchangeSpec, Error> {
         Ok(ExchangeSpec {
             name,
             kind: self.kind.map_or(Ok(ExchangeKind::Direct), |kind| kind.parse())?,
@@ -66,24 +63,26 @@ fn exchange_json(exchange: &ExchangeView) -> Value {
 }
 
 async fn list(call: Call) -> Answer {
-    let exchanges = call.gather(|machine, vhost| machine.all_exchanges_in(vhost).collect())?;
-    call.list(exchanges, |exchange| exchange.spec.name.clone(), exchange_json).await
+    let exchanges = call.admin.exchanges(&call.scope()?).await?;
+    call.list(exchanges, |exchange| exchange.spec.name.clone().into(), exchange_json).await
 }
 
 async fn show(call: Call) -> Answer {
-    let vhost = call.vhost()?;
-    call.show(exchange_json(&call.find(|machine| machine.exchange(&vhost, &call.exchange("name")))?))
+    let exchange = call.admin.exchange(&call.vhost_name(), &call.exchange("name")).await.map_err(plainly)?;
+    call.show(exchange_json(&exchange))
 }
 
 async fn declare(call: Call, body: Body) -> Answer {
-    let (vhost, name) = (call.vhost()?, call.part("name"));
-    let is_new = call.read(|machine| machine.exchange(&vhost, &name).is_none());
-    call.request(Request::DeclareExchange(Box::new(parse::<Declaration>(body).await?.named(name, false)?))).await?;
-    created(is_new)
+    let vhost = call.vhost()?;
+    let spec = parse::<Declaration>(body).await?.named(call.part("name").into(), false)?;
+    changed(call.admin.declare_exchange(&vhost, spec).await?)
 }
 
 async fn remove(call: Call) -> Answer {
-    let (vhost, exchange, Conditions { if_unused, .. }) = (call.vhost()?, call.exchange("name"), call.query()?);
-    call.find(|machine| machine.exchange(&vhost, &exchange))?;
-    call.request(Request::DeleteExchange { exchange, if_unused: if_unused.0 }).await.and(done())
+    let vhost = call.vhost()?;
+    let name = call.exchange("name");
+    let conditions = DeleteConditions::from(call.query::<Conditions>()?);
+    call.admin.exchange(&vhost, &name).await.map_err(plainly)?;
+    call.admin.delete_exchange(&vhost, name, conditions).await?;
+    done()
 }

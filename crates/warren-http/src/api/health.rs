@@ -5,9 +5,7 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use serde_json::json;
-use warren_broker::metrics::METRICS;
-use warren_broker::{Alarms, Role};
-use warren_core::command::Request;
+use warren_broker::Alarms;
 
 use super::Routes;
 use super::answer::{Answer, Failure, shown};
@@ -18,10 +16,7 @@ pub fn routes() -> Routes {
         .route("/health/checks/{check}", get(check))
         .route("/health/checks/{check}/{subject}", get(check))
         .route("/healthchecks/node", get(async |call: Call| verdict(unready(&call))))
-        .route(
-            "/aliveness-test/{vhost}",
-            get(async |call: Call| call.request(Request::Barrier).await.and(verdict(None))),
-        )
+        .route("/aliveness-test/{vhost}", get(aliveness))
 }
 
 fn verdict(complaint: Option<String>) -> Answer {
@@ -38,22 +33,25 @@ fn alarmed(alarms: Alarms) -> Option<String> {
 }
 
 fn quorum_critical(call: &Call) -> Option<String> {
-    let voters: Vec<_> = call.broker().node_reports().into_iter().filter(|node| node.role != Role::Learner).collect();
-    let others = voters.iter().filter(|voter| voter.node != call.broker().node());
-    // As in RabbitMQ, a lone node passes: no other could ever stand in for it.
-    let critical = voters.len() > 1 && 2 * others.filter(|voter| voter.running.is_some()).count() <= voters.len();
-    critical.then(|| "without this node there would be no majority".into())
+    call.admin.is_quorum_critical().then(|| "without this node there would be no majority".into())
+}
+
+async fn aliveness(call: Call) -> Answer {
+    call.admin.check_alive(&call.vhost()?).await?;
+    verdict(None)
 }
 
 async fn check(call: Call) -> Answer {
-    let (site, subject) = (&call.api.site, call.optional("subject"));
+    let site = &call.api.site;
+    let subject = call.optional("subject");
     verdict(match (call.part("check").as_str(), subject.as_deref()) {
         ("alarms", None) => alarmed(*call.broker().alarms().borrow()),
         ("local-alarms", None) => alarmed(call.broker().local_alarms()),
         ("ready-to-serve-clients" | "is-in-service" | "virtual-hosts", None) => unready(&call),
         ("node-is-quorum-critical", None) => quorum_critical(&call),
-        ("below-node-connection-limit", None) => (METRICS.connections.get() >= site.max_connections.into())
-            .then(|| format!("this node has {} connections", site.max_connections)),
+        ("below-node-connection-limit", None) => (call.admin.node_connection_count()
+            >= i64::from(site.max_connections))
+        .then(|| format!("this node has {} connections", site.max_connections)),
         ("port-listener", Some(port)) => {
             let listens = site.listeners.iter().any(|(_, address)| address.port().to_string() == port);
             (!listens).then(|| format!("no listener on port {port}"))

@@ -1,24 +1,23 @@
 //! Publishing, getting, browsing and redriving messages.
 
-use axum::Json;
 use axum::body::Body;
-use axum::http::StatusCode;
-use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use warren_broker::{Incoming, RedriveProgress, redelivery_properties};
-use warren_core::command::{Request, Scope, Settle, Verdict};
-use warren_core::effect::{ChannelEvent, Outcome, Reply};
+use warren_broker::Incoming;
+use warren_broker::admin::RedriveSelection;
+use warren_broker::rabbitmq::error_text;
+use warren_core::command::Settlement;
+use warren_core::effect::Outcome;
 use warren_core::limits::PROPERTIES_BYTES;
 use warren_core::message::{Content, Properties};
 use warren_core::view::Section;
-use warren_core::{Error, MessageId};
+use warren_core::{Error, MessageId, QueueName};
 
 use super::Routes;
-use super::answer::{Answer, Failure, merged, shown};
+use super::answer::{Answer, Failure, merged, plainly, shown};
 use super::call::Call;
 use super::input::{BODY_BYTES, Loose, Short, invalid, parse, parse_within, shaped};
 use super::tables::{Arguments, fields_of, table_json, text_json};
@@ -135,13 +134,8 @@ async fn publish(call: Call, body: Body) -> Answer {
         #[serde(default)]
         payload_encoding: Encoding,
     }
-    let mut line = call.line()?;
-    if let Some(reason) = call.broker().alarms().borrow().reason() {
-        return Err(Failure::new(
-            StatusCode::SERVICE_UNAVAILABLE,
-            format!("publishing is blocked: a node is {reason}"),
-        ));
-    }
+    let mut publisher = call.broker().publisher(call.admin.login(), call.vhost_name()).map_err(plainly)?;
+    call.broker().check_publishing()?;
     let given: Message =
         parse_within(body, 4 * call.broker().max_message_bytes().div_ceil(3) as usize + BODY_BYTES).await?;
     let body = match given.payload_encoding {
@@ -152,25 +146,21 @@ async fn publish(call: Call, body: Body) -> Answer {
             .into(),
     };
     let properties = properties_from(given.properties)?;
-    let (encoded_properties, routing_key) = (properties.encode(), given.routing_key.0.to_string().into());
+    let encoded_properties = properties.encode();
     if encoded_properties.len() > PROPERTIES_BYTES {
         return Err(Failure::bad_request(format!("properties may take at most {PROPERTIES_BYTES} bytes")));
     }
     let message = Incoming {
         exchange: call.exchange("name"),
-        routing_key,
+        routing_key: given.routing_key.0.to_string().into(),
         properties,
         encoded_properties,
         body,
         mandatory: false,
     };
-    let publish = line.session.prepare(message, None)?;
-    line.request(Request::Publish(publish))?;
-    match line.next().await? {
-        ChannelEvent::Published { outcome: Outcome::Refused, .. } => {
-            Err(Failure::bad_request("a full queue refused the message"))
-        }
-        event => shown(json!({ "routed": matches!(event, ChannelEvent::Published { outcome: Outcome::Routed, .. }) })),
+    match publisher.publish_one(message).await? {
+        Outcome::Refused => Err(Failure::bad_request("a full queue refused the message")),
+        outcome => shown(json!({ "routed": outcome == Outcome::Routed })),
     }
 }
 
@@ -183,30 +173,29 @@ async fn take(call: Call, body: Body) -> Answer {
         encoding: Encoding,
         truncate: Option<Loose<usize>>,
     }
-    let (mut line, Get { count: Loose(count), ackmode, encoding, truncate }) = (call.line()?, parse(body).await?);
-    let verdict = match ackmode.as_str() {
-        "ack_requeue_false" => Verdict::Ack,
-        "ack_requeue_true" => Verdict::Nack { requeue: true },
-        "reject_requeue_true" => Verdict::Reject { requeue: true },
-        "reject_requeue_false" => Verdict::Reject { requeue: false },
+    let mut getter = call.broker().getter(call.admin.login(), call.vhost_name(), call.queue()).map_err(plainly)?;
+    let Get { count: Loose(count), ackmode, encoding, truncate } = parse(body).await?;
+    let settlement = match ackmode.as_str() {
+        "ack_requeue_false" => Settlement::Ack,
+        "ack_requeue_true" => Settlement::Nack { requeue: true },
+        "reject_requeue_true" => Settlement::Reject { requeue: true },
+        "reject_requeue_false" => Settlement::Reject { requeue: false },
         _ => return Err(Failure::bad_request(format!("'{ackmode}' is no ackmode"))),
     };
     if count > GOT_MESSAGES {
         return Err(Failure::bad_request(format!("count may be at most {GOT_MESSAGES}")));
     }
-    let (mut messages, mut tag, mut bytes) = (Vec::new(), 0, 0);
-    while tag < count
-        && bytes < GOT_BYTES
-        && let Reply::Got { delivery, remaining } =
-            line.call(Request::Get { queue: call.part("name"), auto_ack: false }).await?
-    {
-        let properties = redelivery_properties(&delivery).unwrap_or_else(|| delivery.content.properties.clone());
+    let mut messages = Vec::new();
+    let mut bytes = 0;
+    while (messages.len() as u64) < count && bytes < GOT_BYTES {
+        let Some(got) = getter.next().await? else { break };
+        let delivery = &got.delivery;
+        let properties = delivery.encoded_amqp091_properties();
         let message = message_json(&delivery.content, properties, delivery.returns, encoding, truncate);
-        messages.push(merged(message, json!({ "message_count": remaining })));
-        (tag, bytes) = (delivery.tag, bytes + delivery.cost);
+        messages.push(merged(message, json!({ "message_count": got.remaining })));
+        bytes += delivery.cost;
     }
-    line.request(Request::Settle(Settle { verdict, scope: Scope::Remaining, tag, message: None }))?;
-    line.call(Request::Barrier).await?;
+    getter.settle(settlement).await?;
     shown(messages.into())
 }
 
@@ -222,11 +211,11 @@ async fn browse(call: Call) -> Answer {
     }
     let Options { state, count, page_token, encoding, truncate } = call.query()?;
     let count = count.map_or(BROWSED_BY_DEFAULT, usize::from);
-    let page =
-        call.broker().browse(&call.login, call.part("vhost"), &call.part("name"), state, count, &page_token).await?;
+    let page = call.admin.browse(call.vhost_name(), call.queue(), state, count, &page_token).await?;
     let items = page.messages.iter().map(|one| {
         let place = json!({ "id": one.id.to_string(), "enqueued_at": one.enqueued_at_ms, "due_at": one.due_at_ms });
-        merged(place, message_json(&one.content, one.content.properties.clone(), one.returns, encoding, truncate))
+        let properties = one.content.encoded_amqp091_properties(None);
+        merged(place, message_json(&one.content, properties, one.returns, encoding, truncate))
     });
     shown(json!({ "items": items.collect::<Value>(), "next_page_token": page.next_page_token }))
 }
@@ -240,12 +229,19 @@ async fn redrive(call: Call, body: Body) -> Answer {
         ids: Option<Vec<Loose<u64>>>,
         resume_token: Option<String>,
     }
-    let (line, Redrive { destination, ids, resume_token }) = (call.line()?, parse(body).await?);
-    if ids.as_ref().is_some_and(Vec::is_empty) {
-        return Ok(Json(RedriveProgress::default()).into_response());
-    }
-    let chosen = ids.into_iter().flatten().map(|id| MessageId(id.0)).collect();
-    let destination = destination.map(|name| name.0).filter(|name| !name.is_empty());
-    let progress = line.redrive(call.part("name"), destination, chosen, &resume_token.unwrap_or_default()).await?;
-    Ok(Json(progress).into_response())
+    let vhost = call.vhost()?;
+    let Redrive { destination, ids, resume_token } = parse(body).await?;
+    let selection = match ids {
+        None => RedriveSelection::All,
+        Some(ids) => RedriveSelection::Only(ids.into_iter().map(|id| MessageId(id.0)).collect()),
+    };
+    let destination = destination.map(|name| QueueName::from(name.0)).filter(|name| !name.is_empty());
+    let resume_token = resume_token.unwrap_or_default();
+    let progress = call.admin.redrive(&vhost, call.queue(), destination, selection, &resume_token).await?;
+    shown(json!({
+        "moved": progress.moved,
+        "left": progress.left,
+        "reason": progress.reason.as_ref().map(error_text),
+        "resume_token": progress.resume_token,
+    }))
 }

@@ -1,12 +1,12 @@
-//! Policies and global parameters, which policymakers may change.
+//! Policies and global parameters.
 
 use axum::body::Body;
 use axum::routing::get;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use warren_core::command::Administration;
-use warren_core::policy::{AppliesTo, Pattern, Policy};
-use warren_core::{Error, Machine, Name};
+use warren_broker::admin::{Parameters, PolicyView};
+use warren_core::Error;
+use warren_core::spec::{AppliesTo, Pattern, Policy, UserTag};
 
 use super::Routes;
 use super::answer::{Answer, Failure, changed, done, plainly};
@@ -46,26 +46,21 @@ impl TryFrom<Rule> for Policy {
     }
 }
 
-pub fn policies_in(machine: &Machine, vhost: &Name) -> Vec<Value> {
-    let show = |(name, policy): (&Name, &Policy)| {
-        json!({
-            "vhost": vhost,
-            "name": name,
-            "pattern": policy.pattern,
-            "apply-to": AppliesTo::NAMES.into_iter().find(|(_, scope)| *scope == policy.applies_to).map(|(name, _)| name),
-            "definition": table_json(&policy.definition),
-            "priority": policy.priority,
-        })
-    };
-    machine.policies_in(vhost, "").map(show).collect()
+pub fn definition(PolicyView { vhost, name, policy }: &PolicyView) -> Value {
+    let scope = AppliesTo::NAMES.into_iter().find(|(_, scope)| *scope == policy.applies_to).map(|(name, _)| name);
+    json!({
+        "vhost": vhost,
+        "name": name,
+        "pattern": policy.pattern,
+        "apply-to": scope,
+        "definition": table_json(&policy.definition),
+        "priority": policy.priority,
+    })
 }
 
-pub fn parameters(machine: &Machine) -> Vec<Value> {
-    let stored = machine
-        .parameters()
-        .iter()
-        .map(|(name, value)| (name.as_str(), serde_json::from_str(value).unwrap_or_default()));
-    let all = [(CLUSTER_NAME, json!(machine.cluster_name()))].into_iter().chain(stored);
+pub fn parameters_json(Parameters { cluster_name, values }: &Parameters) -> Vec<Value> {
+    let stored = values.iter().map(|(name, value)| (name.as_str(), serde_json::from_str(value).unwrap_or_default()));
+    let all = [(CLUSTER_NAME, json!(cluster_name))].into_iter().chain(stored);
     all.map(|(name, value)| json!({ "name": name, "value": value })).collect()
 }
 
@@ -73,38 +68,38 @@ fn show_named(call: &Call, items: Vec<Value>) -> Answer {
     call.show(items.into_iter().find(|item| item["name"] == call.part("name").as_str()).ok_or_else(Failure::not_found)?)
 }
 
-fn governable(call: &Call) -> Result<Name, Failure> {
-    let vhost = call.require("policymaker").map(|()| call.part("vhost"))?;
-    call.broker().check_access(&call.login, &vhost, &["administrator"]).map(|()| vhost).map_err(plainly)
+async fn policies(call: &Call) -> Result<Vec<Value>, Failure> {
+    Ok(call.admin.policies(&call.scope()?).await?.iter().map(definition).collect())
 }
 
 async fn list(call: Call) -> Answer {
-    call.list_values(call.gather(policies_in)?).await
+    let policies = policies(&call).await?;
+    call.list_values(policies).await
 }
 
 async fn show(call: Call) -> Answer {
-    show_named(&call, call.gather(policies_in)?)
+    show_named(&call, policies(&call).await?)
 }
 
 async fn put(call: Call, body: Body) -> Answer {
-    let (vhost, policy) = (governable(&call)?, parse::<Rule>(body).await?.try_into()?);
-    changed(call.administer(Administration::PutPolicy { vhost, name: call.part("name"), policy }).await?)
+    call.admin.require(UserTag::Policymaker)?;
+    let vhost = call.vhost()?;
+    let policy = Policy::try_from(parse::<Rule>(body).await?)?;
+    changed(call.admin.put_policy(vhost, call.part("name"), policy).await.map_err(plainly)?)
 }
 
 async fn remove(call: Call) -> Answer {
-    call.administer(Administration::DeletePolicy { vhost: governable(&call)?, name: call.part("name") })
-        .await
-        .and(done())
+    call.admin.delete_policy(call.vhost_name(), call.part("name")).await.map_err(plainly)?;
+    done()
 }
 
 async fn list_parameters(call: Call) -> Answer {
-    call.require("policymaker")?;
-    call.list_values(call.read(parameters)).await
+    let parameters = call.admin.parameters().await?;
+    call.list_values(parameters_json(&parameters)).await
 }
 
 async fn show_parameter(call: Call) -> Answer {
-    call.require("policymaker")?;
-    show_named(&call, call.read(parameters))
+    show_named(&call, parameters_json(&call.admin.parameters().await?))
 }
 
 async fn put_parameter(call: Call, body: Body) -> Answer {
@@ -112,18 +107,17 @@ async fn put_parameter(call: Call, body: Body) -> Answer {
     struct Parameter {
         value: Value,
     }
-    call.require("policymaker")?;
-    let (name, Parameter { value }) = (call.part("name"), parse(body).await?);
-    let administration = match name.as_str() {
-        CLUSTER_NAME => call
-            .require("administrator")
-            .map(|()| Administration::NameCluster(value.as_str().unwrap_or_default().into()))?,
-        _ => Administration::PutParameter { name, value: value.to_string() },
+    call.admin.require(UserTag::Policymaker)?;
+    let Parameter { value } = parse(body).await?;
+    let name = call.part("name");
+    let change = match name.as_str() {
+        CLUSTER_NAME => call.admin.name_cluster(value.as_str().unwrap_or_default().into()).await,
+        _ => call.admin.put_parameter(name, value.to_string()).await,
     };
-    changed(call.administer(administration).await?)
+    changed(change.map_err(plainly)?)
 }
 
 async fn remove_parameter(call: Call) -> Answer {
-    call.require("policymaker")?;
-    call.administer(Administration::DeleteParameter(call.part("name"))).await.and(done())
+    call.admin.delete_parameter(call.part("name")).await.map_err(plainly)?;
+    done()
 }

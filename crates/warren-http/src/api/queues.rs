@@ -4,17 +4,16 @@ use axum::body::Body;
 use axum::routing::{delete, get};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use warren_broker::node_name;
-use warren_core::access::check_new_name;
-use warren_core::command::{QueueChange, Request};
-use warren_core::queue::QueueSpec;
+use warren_broker::rabbitmq::node_name;
+use warren_core::QueueName;
+use warren_core::command::QueueChange;
+use warren_core::spec::{DeleteConditions, PurgeScope, QueueSpec};
 use warren_core::traffic::{Flow, Meter};
 use warren_core::view::{QueueView, Section};
-use warren_core::{Error, Name, Resource};
 
-use super::answer::{Answer, created, done, merged};
+use super::answer::{Answer, changed, done, merged, plainly};
 use super::call::Call;
-use super::input::{Loose, or, parse};
+use super::input::{Loose, invalid, or, parse};
 use super::tables::{Arguments, table_json};
 use super::{Routes, clients};
 
@@ -43,18 +42,29 @@ pub struct Declaration {
 }
 
 impl Declaration {
-    pub fn named(self, name: Name, durable_by_default: bool) -> Result<QueueSpec, Error> {
-        check_new_name("queue", &name)?;
-        let (durable, auto_delete) = (or(self.durable, durable_by_default), or(self.auto_delete, false));
-        Ok(QueueSpec { name, durable, exclusive: false, auto_delete, arguments: self.arguments.0 })
+    pub fn named(self, name: QueueName, durable_by_default: bool) -> QueueSpec {
+        QueueSpec {
+            name,
+            durable: or(self.durable, durable_by_default),
+            exclusive: false,
+            auto_delete: or(self.auto_delete, false),
+            arguments: self.arguments.0,
+        }
     }
 }
 
+/// The query of a request that deletes a queue or an exchange.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Conditions {
-    pub if_unused: Loose<bool>,
-    pub if_empty: Loose<bool>,
+    if_unused: Loose<bool>,
+    if_empty: Loose<bool>,
+}
+
+impl From<Conditions> for DeleteConditions {
+    fn from(given: Conditions) -> Self {
+        Self { if_unused: given.if_unused.0, if_empty: given.if_empty.0 }
+    }
 }
 
 /// The counts and rates of some queues, or of the cluster.
@@ -87,12 +97,13 @@ pub fn definition(QueueView { vhost, spec, .. }: &QueueView) -> Value {
     })
 }
 
-/// Every node has every queue, so `node` is the one that answers.
-fn shower(call: &Call) -> impl Fn(&QueueView) -> Value + use<> {
-    let (node, now_ms) = (node_name(call.broker().node()), call.broker().now_ms());
+/// Returns the function that shows a queue. Every node has every queue, so `node` is the one that answers.
+fn queue_renderer(call: &Call) -> impl Fn(&QueueView) -> Value + use<> {
+    let node = node_name(call.broker().node_id());
+    let now_ms = call.broker().now_ms();
     move |queue| {
         let state = json!({
-            "type": queue.spec.declared_type(),
+            "type": queue.spec.queue_type().as_str(),
             "exclusive": queue.spec.exclusive,
             "node": node,
             "state": "running",
@@ -113,26 +124,22 @@ fn shower(call: &Call) -> impl Fn(&QueueView) -> Value + use<> {
 }
 
 async fn list(call: Call) -> Answer {
-    let queues = call.gather(|machine, vhost| machine.queues_in(vhost, "").collect())?;
-    call.list(queues, |queue| queue.spec.name.clone(), shower(&call)).await
+    let queues = call.admin.queues(&call.scope()?).await?;
+    call.list(queues, |queue| queue.spec.name.clone().into(), queue_renderer(&call)).await
 }
 
 async fn show(call: Call) -> Answer {
-    let (vhost, name) = (call.vhost()?, call.part("name"));
-    let (queue, consumers): (_, Vec<_>) =
-        call.find(|machine| Some((machine.queue(&vhost, &name)?, machine.consumers_of(&vhost, &name).collect())))?;
+    let vhost = call.vhost_name();
+    let queue = call.admin.queue(&vhost, &call.queue()).await.map_err(plainly)?;
+    let consumers = call.admin.consumers_of(&vhost, call.queue()).await.map_err(plainly)?;
     let consumers: Vec<_> = consumers.iter().map(clients::consumer_json).collect();
-    call.show(merged(shower(&call)(&queue), json!({ "consumer_details": consumers })))
+    call.show(merged(queue_renderer(&call)(&queue), json!({ "consumer_details": consumers })))
 }
 
 async fn declare(call: Call, body: Body) -> Answer {
-    let (vhost, name) = (call.vhost()?, call.part("name"));
-    if name.starts_with("amq.") {
-        return Err(Resource::queue(&vhost, &name).reserved().into());
-    }
-    let is_new = call.read(|machine| machine.queue(&vhost, &name).is_none());
-    call.request(Request::DeclareQueue(Box::new(parse::<Declaration>(body).await?.named(name, false)?))).await?;
-    created(is_new)
+    let vhost = call.vhost()?;
+    let spec = parse::<Declaration>(body).await?.named(call.queue(), false);
+    changed(call.admin.declare_queue(&vhost, spec).await?)
 }
 
 async fn change(call: Call, body: Body) -> Answer {
@@ -144,14 +151,17 @@ async fn change(call: Call, body: Body) -> Answer {
         arguments: Arguments,
     }
     let Change { durable, arguments } = parse(body).await?;
-    let change = QueueChange { queue: call.part("name"), durable: durable.map(|flag| flag.0), arguments: arguments.0 };
-    call.request(Request::ChangeQueue(Box::new(change))).await.and(done())
+    let change = QueueChange { queue: call.queue(), durable: durable.map(|flag| flag.0), arguments: arguments.0 };
+    call.admin.change_queue(&call.vhost()?, change).await?;
+    done()
 }
 
 async fn remove(call: Call) -> Answer {
-    let (vhost, queue, Conditions { if_unused, if_empty }) = (call.vhost()?, call.part("name"), call.query()?);
-    call.find(|machine| machine.queue(&vhost, &queue))?;
-    call.request(Request::DeleteQueue { queue, if_unused: if_unused.0, if_empty: if_empty.0 }).await.and(done())
+    let vhost = call.vhost()?;
+    let conditions = DeleteConditions::from(call.query::<Conditions>()?);
+    call.admin.queue(&vhost, &call.queue()).await.map_err(plainly)?;
+    call.admin.delete_queue(&vhost, call.queue(), conditions).await?;
+    done()
 }
 
 async fn purge(call: Call) -> Answer {
@@ -159,10 +169,11 @@ async fn purge(call: Call) -> Answer {
     struct Only {
         state: Option<Section>,
     }
-    let request = match call.query::<Only>()?.state {
-        None => Request::PurgeQueue(call.part("name")),
-        Some(Section::Delayed) => Request::PurgeDelayed(call.part("name")),
-        Some(Section::Ready) => return Err(super::input::invalid("state: may only be 'delayed'").into()),
+    let scope = match call.query::<Only>()?.state {
+        None => PurgeScope::ReadyAndDelayed,
+        Some(Section::Delayed) => PurgeScope::OnlyDelayed,
+        Some(Section::Ready) => return Err(invalid("state: may only be 'delayed'").into()),
     };
-    call.request(request).await.and(done())
+    call.admin.purge_queue(&call.vhost()?, call.queue(), scope).await?;
+    done()
 }

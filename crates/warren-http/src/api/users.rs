@@ -5,14 +5,13 @@ use axum::routing::{get, post};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use warren_broker::{Broker, Hashing, Login};
-use warren_core::access::{PasswordHash, Permissions, User};
-use warren_core::command::Administration;
-use warren_core::limits::PASSWORD_BYTES;
-use warren_core::{Error, ErrorKind, Machine, Name};
+use warren_broker::admin::{Admin, NewUser, Password, PermissionsView};
+use warren_broker::rabbitmq::error_text;
+use warren_core::spec::{PasswordHash, Permissions, User};
+use warren_core::{Error, ErrorKind, UserName};
 
 use super::Routes;
-use super::answer::{Answer, Failure, changed, done, off_thread, shown};
+use super::answer::{Answer, Failure, changed, done, plainly, shown};
 use super::call::{Administrator, Call};
 use super::input::{Tags, invalid, parse};
 
@@ -22,7 +21,7 @@ const ARGON2: &str = "warren_password_hashing_argon2";
 
 pub fn routes() -> Routes {
     Routes::new()
-        .route("/whoami", get(async |call: Call| shown(identity(call.broker(), &call.login))))
+        .route("/whoami", get(async |call: Call| shown(identity(&call.admin))))
         .route("/users", get(list))
         .route("/users/without-permissions", get(list_without_permissions))
         .route("/users/bulk-delete", post(remove_many))
@@ -43,18 +42,15 @@ pub struct Account {
 }
 
 impl Account {
-    /// It may block on Argon2.
-    pub fn named(self, name: Name, hashing: Hashing) -> Result<User, Error> {
+    pub fn named(self, name: UserName) -> Result<NewUser, Error> {
         let given = |text: Option<String>| text.filter(|text| !text.is_empty());
         let password = match (given(self.password), given(self.password_hash)) {
             (Some(_), Some(_)) => return Err(invalid("password and password_hash exclude each other")),
-            (Some(password), _) if password.len() > PASSWORD_BYTES => {
-                return Err(invalid(format!("a password may have at most {PASSWORD_BYTES} bytes")));
-            }
-            (Some(password), _) => Some(hashing.hash(&password)),
-            (_, hash) => hash.map(|hash| hash_from(&hash, self.hashing_algorithm.as_deref())).transpose()?,
+            (Some(text), None) => Password::Plain(text),
+            (None, Some(hash)) => Password::Hashed(hash_from(&hash, self.hashing_algorithm.as_deref())?),
+            (None, None) => Password::None,
         };
-        Ok(User { name, password, tags: self.tags.0 })
+        Ok(NewUser { name, password, tags: self.tags.0 })
     }
 }
 
@@ -86,90 +82,75 @@ pub fn definition(user: &User) -> Value {
     })
 }
 
-pub fn identity(broker: &Broker, login: &Login) -> Value {
-    json!({ "name": login.user(), "tags": broker.read(|machine| machine.user(login.user()).map(|user| user.tags.clone())) })
+pub fn identity(admin: &Admin) -> Value {
+    json!({ "name": admin.user_name(), "tags": admin.own_tags() })
 }
 
-fn permissions_json(vhost: &str, user: &str, Permissions { configure, write, read }: &Permissions) -> Value {
-    json!({ "user": user, "vhost": vhost, "configure": configure, "write": write, "read": read })
+pub fn permissions_json(view: &PermissionsView) -> Value {
+    let Permissions { configure, write, read } = &view.permissions;
+    json!({ "user": view.user, "vhost": view.vhost, "configure": configure, "write": write, "read": read })
 }
 
-pub fn permissions_in(machine: &Machine, vhost: &Name) -> Vec<Value> {
-    machine.permissions_in(vhost, "").map(|(user, permissions)| permissions_json(vhost, user, permissions)).collect()
+async fn list(call: Call) -> Answer {
+    call.list(call.admin.users()?, |user| user.name.clone().into(), definition).await
 }
 
-async fn list(Administrator(call): Administrator) -> Answer {
-    call.list(call.read(|machine| machine.users("").cloned().collect()), |user| user.name.clone(), definition).await
+async fn list_without_permissions(call: Call) -> Answer {
+    call.list(call.admin.users_without_permissions()?, |user| user.name.clone().into(), definition).await
 }
 
-async fn list_without_permissions(Administrator(call): Administrator) -> Answer {
-    let users = call.read(|machine| {
-        let has_none =
-            |user: &&User| machine.vhosts("").all(|vhost| machine.permissions(&vhost.name, &user.name).is_none());
-        machine.users("").filter(has_none).cloned().collect()
-    });
-    call.list(users, |user| user.name.clone(), definition).await
-}
-
-async fn show(Administrator(call): Administrator) -> Answer {
-    call.show(call.find(|machine| machine.user(&call.part("user")).map(definition))?)
+async fn show(call: Call) -> Answer {
+    call.show(definition(&call.admin.user(&call.user()).map_err(plainly)?))
 }
 
 async fn put(Administrator(call): Administrator, body: Body) -> Answer {
-    let (account, user, hashing) = (parse::<Account>(body).await?, call.part("user"), call.broker().hashing());
-    let administration = match (&account.password, &account.password_hash) {
-        (None, None) => Administration::PutUserTags { user, tags: account.tags.0 },
-        _ => Administration::PutUser(off_thread(move || Ok(account.named(user, hashing)?)).await?),
+    let account: Account = parse(body).await?;
+    let change = match (&account.password, &account.password_hash) {
+        (None, None) => call.admin.put_user_tags(call.user(), account.tags.0).await,
+        _ => call.admin.put_user(account.named(call.user())?).await,
     };
-    changed(call.administer(administration).await?)
+    changed(change.map_err(plainly)?)
 }
 
-async fn remove(Administrator(call): Administrator) -> Answer {
-    call.administer(Administration::DeleteUser(call.part("user"))).await.and(done())
+async fn remove(call: Call) -> Answer {
+    call.admin.delete_user(call.user()).await.map_err(plainly)?;
+    done()
 }
 
 async fn remove_many(Administrator(call): Administrator, body: Body) -> Answer {
     #[derive(Deserialize)]
     struct Many {
-        users: Vec<Name>,
+        users: Vec<UserName>,
     }
-    for user in parse::<Many>(body).await?.users {
-        match call.broker().administer(Administration::DeleteUser(user)).await {
-            Err(error) if error.kind != ErrorKind::NotFound => return Err(error.into()),
-            _ => {}
-        }
-    }
+    let Many { users } = parse(body).await?;
+    call.admin.delete_users(users).await?;
     done()
 }
 
 async fn list_permissions(Administrator(call): Administrator) -> Answer {
-    let mut all = call.gather(permissions_in)?;
-    if let Some(user) = call.optional("user") {
-        call.find(|machine| machine.user(&user).map(drop))?;
-        all.retain(|permissions| permissions["user"] == user.as_str());
+    let mut found = call.admin.permissions(&call.scope()?)?;
+    if call.optional("user").is_some() {
+        let user = call.admin.user(&call.user()).map_err(plainly)?;
+        found.retain(|permissions| permissions.user == user.name);
     }
-    call.list_values(all).await
+    let shown = found.iter().map(permissions_json).collect();
+    call.list_values(shown).await
 }
 
-async fn show_permissions(Administrator(call): Administrator) -> Answer {
-    let (vhost, user) = (call.part("vhost"), call.part("user"));
-    call.show(call.find(|machine| Some(permissions_json(&vhost, &user, machine.permissions(&vhost, &user)?)))?)
+async fn show_permissions(call: Call) -> Answer {
+    let found = call.admin.find_permissions(call.vhost_name(), call.user())?;
+    call.show(permissions_json(&found.ok_or_else(Failure::not_found)?))
 }
 
 async fn grant(Administrator(call): Administrator, body: Body) -> Answer {
-    let grant = Administration::PutPermissions {
-        vhost: call.part("vhost"),
-        user: call.part("user"),
-        permissions: parse(body).await?,
-    };
-    match call.broker().administer(grant).await {
-        Err(error) if error.kind == ErrorKind::NotFound => Err(Failure::bad_request(error)),
+    let permissions = parse(body).await?;
+    match call.admin.put_permissions(call.vhost_name(), call.user(), permissions).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => Err(Failure::bad_request(error_text(&error))),
         result => changed(result?),
     }
 }
 
-async fn revoke(Administrator(call): Administrator) -> Answer {
-    call.administer(Administration::DeletePermissions { vhost: call.part("vhost"), user: call.part("user") })
-        .await
-        .and(done())
+async fn revoke(call: Call) -> Answer {
+    call.admin.delete_permissions(call.vhost_name(), call.user()).await.map_err(plainly)?;
+    done()
 }

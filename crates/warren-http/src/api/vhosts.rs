@@ -4,13 +4,12 @@ use axum::body::Body;
 use axum::routing::{get, put};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use warren_core::Name;
-use warren_core::access::{Permissions, VhostLimit, VhostSpec};
-use warren_core::command::Administration;
-use warren_core::effect::Change;
+use warren_broker::admin::VhostView;
+use warren_core::spec::{VhostLimit, VhostSpec};
+use warren_core::{Name, VhostName};
 
 use super::Routes;
-use super::answer::{Answer, Failure, changed, done, merged};
+use super::answer::{Answer, changed, done, merged, plainly};
 use super::call::{Administrator, Call};
 use super::input::{Loose, Tags, parse, shaped};
 use super::queues::depth;
@@ -35,7 +34,7 @@ pub struct Description {
 }
 
 impl Description {
-    pub fn named(self, name: Name) -> VhostSpec {
+    pub fn named(self, name: VhostName) -> VhostSpec {
         let inner = self.metadata.unwrap_or_default();
         VhostSpec {
             name,
@@ -56,57 +55,47 @@ pub fn definition(vhost: &VhostSpec) -> Value {
     merged(json!({ "name": vhost.name, "metadata": metadata }), metadata)
 }
 
-/// `None` if it has none.
+/// The limits of a virtual host, if it has any.
 pub fn limits_json(vhost: &VhostSpec) -> Option<Value> {
     let limits = [("max-connections", vhost.max_connections), ("max-queues", vhost.max_queues)];
     let set: Vec<_> = limits.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
     (!set.is_empty()).then(|| set.into_iter().collect())
 }
 
-fn shown_vhosts(call: &Call) -> Result<Vec<Value>, Failure> {
-    let rows = call.gather(|machine, name| {
-        Vec::from_iter(machine.vhost(name).map(|spec| (spec.clone(), machine.queues_in(name, "").collect::<Vec<_>>())))
-    })?;
-    Ok(rows
-        .iter()
-        .map(|(spec, queues)| merged(merged(definition(spec), json!({ "tracing": false })), depth(queues)))
-        .collect())
+fn vhost_json(vhost: &VhostView) -> Value {
+    merged(merged(definition(&vhost.spec), json!({ "tracing": false })), depth(&vhost.queues))
 }
 
 async fn list(call: Call) -> Answer {
-    call.list_values(shown_vhosts(&call)?).await
+    let vhosts = call.admin.vhosts().await?;
+    call.list(vhosts, |vhost| vhost.spec.name.clone().into(), vhost_json).await
 }
 
 async fn show(Administrator(call): Administrator) -> Answer {
-    call.show(shown_vhosts(&call)?.pop().ok_or_else(Failure::not_found)?)
+    call.show(vhost_json(&call.admin.vhost(&call.vhost_name()).await.map_err(plainly)?))
 }
 
 async fn describe(Administrator(call): Administrator, body: Body) -> Answer {
-    let (vhost, user) = (call.part("vhost"), call.login.user().clone());
-    let change =
-        call.administer(Administration::DescribeVhost(parse::<Description>(body).await?.named(vhost.clone()))).await?;
-    if change == Change::Created {
-        call.administer(Administration::PutPermissions { vhost, user, permissions: Permissions::all() }).await?;
-    }
-    changed(change)
+    let spec = parse::<Description>(body).await?.named(call.vhost_name());
+    changed(call.admin.describe_vhost(spec).await.map_err(plainly)?)
 }
 
-async fn remove(Administrator(call): Administrator) -> Answer {
-    call.administer(Administration::DeleteVhost(call.part("vhost"))).await.and(done())
+async fn remove(call: Call) -> Answer {
+    call.admin.delete_vhost(call.vhost_name()).await.map_err(plainly)?;
+    done()
 }
 
 async fn list_limits(call: Call) -> Answer {
-    let limits = call.gather(|machine, vhost| {
-        Vec::from_iter(
-            machine.vhost(vhost).and_then(limits_json).map(|value| json!({ "vhost": vhost, "value": value })),
-        )
-    })?;
+    let vhosts = call.admin.vhost_specs(&call.scope()?).await?;
+    let show = |vhost: &VhostSpec| limits_json(vhost).map(|value| json!({ "vhost": vhost.name, "value": value }));
+    let limits = vhosts.iter().filter_map(show).collect();
     call.list_values(limits).await
 }
 
 async fn set_limit(call: Call, value: Option<u64>) -> Answer {
     let limit: VhostLimit = shaped(call.part("limit").as_str().into())?;
-    call.administer(Administration::LimitVhost { vhost: call.part("vhost"), limit, value }).await.and(done())
+    call.admin.limit_vhost(call.vhost_name(), limit, value).await.map_err(plainly)?;
+    done()
 }
 
 async fn limit(Administrator(call): Administrator, body: Body) -> Answer {

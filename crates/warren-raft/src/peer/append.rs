@@ -15,7 +15,7 @@ use warren_format::peer::Call;
 use warren_format::{Version, encode_into};
 
 use super::network::{Link, in_time, reply_from, unreachable};
-use super::{CallError, Lane};
+use super::{CallError, TrafficClass};
 use crate::forms::RaftValue;
 use crate::types::Types;
 
@@ -43,8 +43,8 @@ impl Drop for AbortOnDrop {
 }
 
 impl Link {
-    /// Remembers how far the member's disk is, and notices if it has gone back. A heartbeat names only an entry that the
-    /// member has acknowledged.
+    /// Remembers how far the member's disk is, and notices if it has gone back. A heartbeat names only an entry that
+    /// the member has acknowledged.
     fn note_reply(&mut self, reply: &Reply) {
         match reply {
             Ok(Some(synced)) => {
@@ -52,7 +52,7 @@ impl Link {
                 self.network.elections.witness(self.raft_id, *synced);
             }
             Err(StreamAppendError::Conflict(missing))
-                if self.lane == Lane::Control || Some(*missing) <= self.acknowledged =>
+                if self.class == TrafficClass::Control || Some(*missing) <= self.acknowledged =>
             {
                 tracing::error!(
                     node = %self.node,
@@ -67,8 +67,9 @@ impl Link {
 }
 
 impl NetStreamAppend<Types> for Link {
-    /// The call fails if a request goes unanswered, as by a member whose disk hangs. Until it ends, openraft purges
-    /// nothing that it might send. `soft_ttl` is only the least that a request gets: it is shorter than a slow fsync.
+    /// Streams entries to the member. The call fails if a request goes unanswered, as by a member whose disk hangs.
+    /// Until it ends, openraft purges nothing that it might send. `soft_ttl` is only the least time that a request
+    /// gets: it is shorter than a slow fsync.
     fn stream_append<'s, S>(
         &'s mut self,
         mut requests: S,
@@ -83,7 +84,7 @@ impl NetStreamAppend<Types> for Link {
             // The transport may keep a stream after its call has ended, and with it a lock that the next call needs.
             let (requests, handle) = stream::abortable(stream::iter([first]).chain(requests.fuse()));
             let guard = AbortOnDrop(handle);
-            let (is_bulk, timeouts) = (self.lane == Lane::Bulk, self.network.peers.timeouts);
+            let (is_bulk, timeouts) = (self.class == TrafficClass::Bulk, self.network.peers.timeouts);
             let least_time = option.soft_ttl().max(if is_bulk { timeouts.node } else { timeouts.election });
             // A call keeps the version that it began in, which every member still reads after a switch.
             let version = self.network.disk.version();
@@ -99,7 +100,7 @@ impl NetStreamAppend<Types> for Link {
             let frames = frames.inspect(move |frame| {
                 sent.send(least_time + TIME_PER_MIB * (frame.len() >> 20) as u32).ok();
             });
-            let call = self.network.stream(&self.address, self.lane, self.addressee(), Call::Append, frames.boxed());
+            let call = self.network.stream(&self.address, self.class, self.addressee(), Call::Append, frames.boxed());
             let mut replies = in_time(least_time, call).await.map_err(unreachable)?;
             let answers = async_stream::stream! {
                 let _guard = guard;

@@ -3,9 +3,9 @@
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
-use warren_core::storage::Key;
 use warren_format::peer::{Greeting, Pairs, Piece};
 use warren_format::{Convert, DecodeError, Form, TooNew, Version, decode, encode};
+use warren_kv::Key;
 use warren_store::Chunk;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -27,14 +27,14 @@ pub(crate) fn frame(value: &impl Form, version: Version) -> Result<Bytes, CallEr
     Ok(encode(value, version)?.into())
 }
 
-/// A frame that also says which versions its sender uses and knows.
+/// Encodes a frame with a greeting, which says which versions its sender uses and knows.
 pub(crate) fn frame_with(greeting: Greeting, value: &impl Form) -> Result<Bytes, CallError> {
     let mut frame = encode(value, greeting.version)?;
     greeting.append_to(&mut frame);
     Ok(frame.into())
 }
 
-/// The frames of a snapshot or a backup.
+/// Turns the chunks of a snapshot or a backup into frames.
 pub(crate) fn split_into_pieces(mut chunks: BoxStream<'static, Chunk>, version: Version) -> Frames {
     const SAME_IN_ALL: &str = "pieces are the same in every version";
     Box::pin(async_stream::stream! {
@@ -49,6 +49,7 @@ pub(crate) fn split_into_pieces(mut chunks: BoxStream<'static, Chunk>, version: 
     })
 }
 
+/// Turns frames from [`split_into_pieces`] back into chunks.
 pub(crate) fn join_pieces(mut frames: Frames) -> impl Stream<Item = Result<Chunk, CallError>> {
     async_stream::try_stream! {
         for seen in 0.. {

@@ -17,8 +17,8 @@ use tonic::transport::{Channel, Endpoint, Server, Uri};
 use tonic::{Request, Response, Status, Streaming};
 use warren_net::{Client, ClientTls, Listener, Secrets};
 
-use super::{CallError, Frames, Lane, Replies, Transport};
-use crate::{Replica, Timeouts};
+use super::{CallError, Frames, Replies, TrafficClass, Transport};
+use crate::{Node, Timeouts};
 
 mod proto {
     tonic::include_proto!("warren.peer");
@@ -29,7 +29,8 @@ use proto::peer_client::PeerClient;
 use proto::peer_server::{Peer, PeerServer};
 
 const SECRET_KEY: &str = "warren-secret-bin";
-/// Above the largest entry, which is a transaction, with what may share a frame with it.
+/// The limit on a frame's size. It is above the largest entry, which is a transaction, together with what may share a
+/// frame with it.
 const FRAME_BYTES: usize = 256 << 20;
 const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = 4 * STREAM_WINDOW_BYTES;
@@ -37,12 +38,13 @@ const HTTP2_FRAME_BYTES: u32 = 1 << 20;
 /// Keepalives are what ends a stream to a frozen or unreachable node.
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(1);
 
+/// The [`Transport`] between real nodes: gRPC, with one connection for each address and [`TrafficClass`].
 pub struct GrpcTransport {
     secrets: Secrets,
     tls: Option<ClientTls>,
     timeouts: Timeouts,
     /// A channel connects again by itself, and resolves the name anew each time.
-    channels: Mutex<BTreeMap<(String, Lane), Channel>>,
+    channels: Mutex<BTreeMap<(String, TrafficClass), Channel>>,
 }
 
 impl GrpcTransport {
@@ -50,8 +52,8 @@ impl GrpcTransport {
         Self { secrets, tls, timeouts, channels: Mutex::default() }
     }
 
-    fn channel(&self, address: &str, lane: Lane) -> Result<Channel, CallError> {
-        let (mut channels, key) = (self.channels.lock(), (address.to_owned(), lane));
+    fn channel(&self, address: &str, class: TrafficClass) -> Result<Channel, CallError> {
+        let (mut channels, key) = (self.channels.lock(), (address.to_owned(), class));
         if let Some(channel) = channels.get(&key) {
             return Ok(channel.clone());
         }
@@ -87,8 +89,8 @@ fn call_error(status: Status) -> CallError {
 
 #[async_trait]
 impl Transport for GrpcTransport {
-    async fn exchange(&self, address: &str, lane: Lane, frames: Frames) -> Result<Replies, CallError> {
-        let mut client = PeerClient::new(self.channel(address, lane)?).max_decoding_message_size(FRAME_BYTES);
+    async fn exchange(&self, address: &str, class: TrafficClass, frames: Frames) -> Result<Replies, CallError> {
+        let mut client = PeerClient::new(self.channel(address, class)?).max_decoding_message_size(FRAME_BYTES);
         let frames: BoxStream<'static, Frame> = frames.map(|payload| Frame { payload }).boxed();
         let mut request = Request::new(frames);
         request.metadata_mut().insert_bin(
@@ -102,7 +104,7 @@ impl Transport for GrpcTransport {
 }
 
 struct Service {
-    replica: Arc<Replica>,
+    node: Arc<Node>,
     secrets: Secrets,
 }
 
@@ -121,24 +123,20 @@ impl Peer for Service {
             client.activity.mark_logged_in();
         }
         let frames = request.into_inner().scan((), |(), frame| future::ready(frame.ok().map(|frame| frame.payload)));
-        let replies = self.replica.serve(frames.boxed()).map_ok(|payload| Frame { payload });
+        let replies = self.node.serve(frames.boxed()).map_ok(|payload| Frame { payload });
         Ok(Response::new(replies.map_err(|error| Status::unavailable(error.to_string())).boxed()))
     }
 }
 
 /// Answers the other nodes until the future is dropped.
-pub async fn serve_peers(
-    listener: Listener,
-    replica: Arc<Replica>,
-    secrets: Secrets,
-) -> Result<(), tonic::transport::Error> {
+pub async fn serve_peers(listener: Listener, node: Arc<Node>, secrets: Secrets) -> Result<(), tonic::transport::Error> {
     Server::builder()
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .max_frame_size(HTTP2_FRAME_BYTES)
         .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
-        .http2_keepalive_timeout(Some(replica.timeouts().node))
-        .add_service(PeerServer::new(Service { replica, secrets }).max_decoding_message_size(FRAME_BYTES))
+        .http2_keepalive_timeout(Some(node.timeouts().node))
+        .add_service(PeerServer::new(Service { node, secrets }).max_decoding_message_size(FRAME_BYTES))
         .serve_with_incoming(listener.into_stream())
         .await
 }

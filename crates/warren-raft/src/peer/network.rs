@@ -8,18 +8,19 @@ use openraft::RaftNetworkFactory;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, NetBackoff, NetSnapshot, NetTransferLeader, NetVote, RPCOption};
 use openraft::raft::{SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse};
-use warren_core::NodeId;
 use warren_format::peer::{Addressee, Call, Envelope};
 use warren_format::{Form, decode};
+use warren_ids::NodeId;
 use warren_store::{Disk, GROUP};
 
 use super::frames::split_into_pieces;
-use super::{CallError, Frames, Lane, Peers, only_reply};
+use super::{CallError, Frames, Peers, TrafficClass, only_reply};
 use crate::elections::Elections;
 use crate::forms::RaftValue;
 use crate::storage::SnapshotData;
 use crate::types::{LogId, Member, RaftId, Types, Vote};
 
+/// Makes calls to the other members, encoded in the version that the cluster is on.
 #[derive(Clone)]
 pub(crate) struct Network {
     pub peers: Peers,
@@ -32,7 +33,7 @@ impl Network {
     pub async fn stream<T: Form>(
         &self,
         address: &str,
-        lane: Lane,
+        class: TrafficClass,
         to: Option<Addressee>,
         call: Call,
         rest: Frames,
@@ -42,12 +43,12 @@ impl Network {
             Call::Switch { to, .. } => to,
             _ => self.disk.version(),
         };
-        let replies = self.peers.open(address, lane, Envelope { group: GROUP, to, call }, version, rest).await?;
+        let replies = self.peers.open(address, class, Envelope { group: GROUP, to, call }, version, rest).await?;
         Ok(replies.map(|reply| Ok(decode(&reply?)?)))
     }
 
     pub async fn ask<T: Form>(&self, address: &str, to: Option<Addressee>, call: Call) -> Result<T, CallError> {
-        only_reply(self.stream(address, Lane::Control, to, call, stream::empty().boxed()).await?).await
+        only_reply(self.stream(address, TrafficClass::Control, to, call, stream::empty().boxed()).await?).await
     }
 }
 
@@ -57,7 +58,7 @@ pub(crate) struct Link {
     pub(super) raft_id: RaftId,
     pub(super) node: NodeId,
     pub(super) address: String,
-    pub(super) lane: Lane,
+    pub(super) class: TrafficClass,
     /// The last entry that the member has acknowledged over this link.
     pub(super) acknowledged: Option<LogId>,
 }
@@ -71,13 +72,13 @@ impl RaftNetworkFactory<Types> for Network {
             raft_id,
             node: member.node,
             address: self.peers.address_of(member).into(),
-            lane: Lane::Bulk,
+            class: TrafficClass::Bulk,
             acknowledged: None,
         }
     }
 
     async fn new_heartbeat_client(&mut self, raft_id: RaftId, member: &Member) -> Link {
-        Link { lane: Lane::Control, ..self.new_client(raft_id, member).await }
+        Link { class: TrafficClass::Control, ..self.new_client(raft_id, member).await }
     }
 }
 
@@ -107,7 +108,7 @@ impl Link {
 }
 
 impl NetBackoff<Types> for Link {
-    /// Short and constant, so that a node that comes back is not left waiting.
+    /// The pause between retries. It is short and constant, so that a node that comes back is not left waiting.
     fn backoff(&self) -> Option<Backoff> {
         Some(Backoff::new(std::iter::repeat(Duration::from_millis(100))))
     }
@@ -172,7 +173,8 @@ impl NetSnapshot<Types> for Link {
                 return Err(CallError::from_cause("the member has been replaced"));
             }
             tracing::info!(to = %status.identity.node, "sending a snapshot");
-            let replies = self.network.stream(&self.address, Lane::Bulk, self.addressee(), call, pieces).await?;
+            let replies =
+                self.network.stream(&self.address, TrafficClass::Bulk, self.addressee(), call, pieces).await?;
             reply_from(only_reply(replies).await)
         };
         tokio::select! {

@@ -1,112 +1,47 @@
 //! Answering other nodes.
 
-use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
-use futures::{StreamExt, TryFutureExt, future, stream};
+use futures::{StreamExt, TryFutureExt, stream};
 use openraft::ReadPolicy;
-use openraft::impls::ProgressResponder;
-use openraft::raft::{AppendEntriesRequest, VoteRequest};
-use tokio::time::timeout;
-use warren_core::NodeId;
-use warren_format::peer::{self, Addressee, AppendReply, Call, Envelope, Greeting};
-use warren_format::{Convert, Form, decode};
+use openraft::raft::VoteRequest;
+use warren_format::peer::{self, Addressee, Call, Envelope, Greeting};
+use warren_format::{Convert, decode};
+use warren_ids::NodeId;
 use warren_store::{GROUP, Identity};
 
-use super::frames::{frame, frame_with, join_pieces};
+use super::frames::frame_with;
 use super::{CallError, Frames, Replies};
-use crate::Replica;
 use crate::forms::RaftValue;
-use crate::storage::{Applied, SnapshotData, check_version, stage};
-use crate::types::{LogId, Member, SnapshotMeta, Stamped, Types, Vote};
+use crate::types::{Member, SnapshotMeta, Types, Vote};
+use crate::{ChangeError, Node};
 
-/// An entry this large is worth a round of replication by itself.
-const WORTH_A_ROUND_BYTES: usize = 32 << 10;
-/// Between distant nodes, or on a leader that cannot commit, waiting for the last round would cost more than it saves.
-const ROUND_PATIENCE: Duration = Duration::from_millis(2);
-const REPEAT_PATIENCE: Duration = Duration::from_millis(20);
-
-/// The reply to a mere notice of a commit repeats the one before. Nobody waits for it, so it goes with the next.
-fn hold_repeats(replies: Replies) -> Replies {
-    let held = async_stream::stream! {
-        let (mut replies, mut last) = (pin!(replies.peekable()), None);
-        while let Some(reply) = replies.next().await {
-            if last.replace(reply.clone()).as_ref() == Some(&reply) {
-                timeout(REPEAT_PATIENCE, replies.as_mut().peek()).await.ok();
-            }
-            yield reply;
-        }
-    };
-    held.boxed()
-}
-
-impl Replica {
+impl Node {
     /// Answers one call. The transport must have checked that the caller belongs to the cluster.
     pub fn serve(self: &Arc<Self>, mut frames: Frames) -> Replies {
-        let replica = self.clone();
+        let this_node = self.clone();
         let replies = async move {
             let first = frames.next().await.ok_or_else(|| CallError::from_cause("an empty call"))?;
-            replica.check_caller(Greeting::in_frame(&first)?)?;
+            this_node.check_caller(Greeting::in_frame(&first)?)?;
             let Envelope { group, to, call } = decode(&first)?;
             match (to, &call) {
                 _ if group != GROUP => return Err(CallError::from_cause(format!("no Raft group {group}"))),
                 (_, Call::Status) => {}
-                (Some(to), _) => replica.check_addressee(to)?,
+                (Some(to), _) => this_node.check_addressee(to)?,
                 (None, _) => return Err(CallError::from_cause("the call names no member")),
             }
             Ok(match call {
-                Call::Append => replica.serve_appends(frames).await?,
-                call => stream::once(async move { replica.answer(call, frames).await }).boxed(),
+                Call::Append => this_node.group.clone().serve_appends(frames).await?,
+                call => stream::once(async move { this_node.answer(call, frames).await }).boxed(),
             })
         };
         replies.try_flatten_stream().boxed()
     }
 
-    /// Decodes a request of the leader, unless it shows that the leader lacks a committed entry.
-    fn admit_append(&self, frame: &[u8]) -> Result<AppendEntriesRequest<Types>, CallError> {
-        let request = AppendEntriesRequest::<Types>::from_bytes(frame)?;
-        self.network.elections.check_may_follow(request.vote).map_err(CallError::from_cause)?;
-        let ids = request.prev_log_id.into_iter().chain(request.entries.iter().map(|entry| entry.log_id));
-        self.log.check_leader(request.vote, ids).map_err(CallError::from_cause)?;
-        if self.log.vote() <= Some(request.vote) {
-            self.contact.hear_leader(request.vote.leader_id.node_id);
-        }
-        Ok(request)
-    }
-
-    /// Whether the request is a heartbeat that the disk already answers: this leader's vote is the latest there, so no
-    /// later one has been granted, and so is the entry that it names. openraft would first wait for all other writes,
-    /// and a leader whose followers have slow disks would take them for gone. A disk that hangs for good does count so.
-    fn is_answered_by_disk(&self, request: &AppendEntriesRequest<Types>) -> bool {
-        let is_synced = |named: LogId| named.leader_id == request.vote.leader_id && Some(named) <= self.log.synced();
-        request.entries.is_empty()
-            && request.prev_log_id.is_none_or(is_synced)
-            && self.log.vote() == Some(request.vote)
-            && self.log.waiting() < self.timeouts().stall
-    }
-
-    async fn serve_appends(self: Arc<Self>, mut frames: Frames) -> Result<Replies, CallError> {
-        let Some(first) = frames.next().await else { return Ok(stream::empty().boxed()) };
-        let mut first = Some(self.admit_append(&first)?);
-        let mut early_reply = None;
-        if let Some(heartbeat) = first.take_if(|first| self.is_answered_by_disk(first)) {
-            early_reply = Some(self.reply(&AppendReply::Ok(heartbeat.prev_log_id.to_form())));
-            // It still renews the leader's lease, and tells what is committed.
-            drop(self.raft.stream_append(stream::iter([heartbeat])));
-        }
-        let replica = self.clone();
-        let rest = frames.scan((), move |(), frame| future::ready(replica.admit_append(&frame).ok()));
-        let replies = self.raft.stream_append(stream::iter(first).chain(rest));
-        Ok(stream::iter(early_reply)
-            .chain(hold_repeats(replies.map(move |reply| self.raft_reply(reply)).boxed()))
-            .boxed())
-    }
-
     fn admit_vote_request(&self, request: peer::VoteRequest) -> Result<VoteRequest<Types>, CallError> {
         let request = VoteRequest::<Types>::from_form(request)?;
-        let may_vote = self.network.elections.check_may_vote(request.last_log_id, || self.others_have_majority());
+        let may_vote = self.group.network.elections.check_may_vote(request.last_log_id, || self.others_have_majority());
         may_vote.map(|()| request).map_err(CallError::from_cause)
     }
 
@@ -116,20 +51,12 @@ impl Replica {
             return Err(CallError::from_cause(format!("node {} has had a new disk since", identity.node)));
         }
         if identity.cluster != Some(to.cluster) {
-            if self.log.last().is_some() {
+            if self.group.log.last().is_some() {
                 return Err(CallError::from_cause(format!("node {} belongs to another cluster", identity.node)));
             }
             self.disk.set_identity(Identity { cluster: Some(to.cluster), ..identity });
         }
         Ok(())
-    }
-
-    fn reply(&self, reply: &impl Form) -> Result<Bytes, CallError> {
-        frame(reply, self.disk.version())
-    }
-
-    fn raft_reply(&self, reply: Result<impl RaftValue, impl ToString>) -> Result<Bytes, CallError> {
-        self.reply(&reply.map_err(CallError::from_cause)?.to_form())
     }
 
     pub(crate) async fn answer(&self, call: Call, rest: Frames) -> Result<Bytes, CallError> {
@@ -142,92 +69,29 @@ impl Replica {
                 )
             }
             Call::Append => Err(CallError::from_cause("appends are a stream")),
-            Call::Vote(request) => self.raft_reply(self.raft.vote(self.admit_vote_request(request)?).await),
-            Call::PreVote(request) => self.raft_reply(self.raft.pre_vote(self.admit_vote_request(request)?).await),
+            Call::Vote(request) => self.group.raft_reply(self.group.raft.vote(self.admit_vote_request(request)?).await),
+            Call::PreVote(request) => {
+                self.group.raft_reply(self.group.raft.pre_vote(self.admit_vote_request(request)?).await)
+            }
             Call::TakeLead(request) => {
-                self.raft_reply(self.raft.handle_transfer_leader(RaftValue::from_form(request)?).await)
+                self.group.raft_reply(self.group.raft.handle_transfer_leader(RaftValue::from_form(request)?).await)
             }
             Call::Snapshot { vote, meta } => {
-                self.receive_snapshot(Vote::from_form(vote)?, SnapshotMeta::from_form(meta)?, rest).await
+                self.group.receive_snapshot(Vote::from_form(vote)?, SnapshotMeta::from_form(meta)?, rest).await
             }
-            Call::Propose => self.reply(&self.append_all(rest).await?),
+            Call::Propose => self.group.reply(&self.group.append_all(rest).await?),
             Call::ReadIndex => {
-                let linearizer = self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await;
-                self.reply(&linearizer.map_err(CallError::from_cause)?.read_log_id().index())
+                let linearizer = self.group.raft.get_read_linearizer(ReadPolicy::ReadIndex).await;
+                self.group.reply(&linearizer.map_err(CallError::from_cause)?.read_log_id().index())
             }
-            Call::Join { raft_id, member } => self.reply(&self.admit(raft_id, Member::from_form(member)?).await?),
-            Call::Remove(node) => self.reply(&self.remove_member(NodeId(node)).await),
-            Call::HandOver(to) => self.reply(&self.hand_over(to.map(NodeId)).await),
-            Call::Switch { to, entry } => self.reply(&self.commit_switch(to, entry).await?),
+            Call::Join { raft_id, member } => self.group.reply(&self.admit(raft_id, Member::from_form(member)?).await?),
+            Call::Remove(node) => self.group.reply(&self.remove_member(NodeId(node)).await),
+            Call::HandOver(to) => self.group.reply(&self.transfer_leadership_here(to.map(NodeId)).await),
+            Call::Switch { to, entry } => match self.commit_switch(to, entry).await {
+                Ok(()) => self.group.reply(&Ok::<(), String>(())),
+                Err(ChangeError::Refused(reason)) => self.group.reply(&Err::<(), String>(reason)),
+                Err(ChangeError::Unconfirmed(error)) => Err(error),
+            },
         }
-    }
-
-    async fn receive_snapshot(&self, vote: Vote, meta: SnapshotMeta, pieces: Frames) -> Result<Bytes, CallError> {
-        self.network.elections.check_may_follow(vote).map_err(CallError::from_cause)?;
-        let _one_at_a_time = self.receiving_snapshot.try_lock().map_err(CallError::from_cause)?;
-        let state = stage(&*self.disk, join_pieces(pieces)).await?;
-        check_version("the snapshot", &*state, self.config.peers.newest).map_err(CallError::from_cause)?;
-        let landmarks = Applied::read(&*state).map_err(CallError::from_cause)?.landmarks;
-        self.log.check_leader(vote, landmarks.into_iter().chain(meta.last_log_id)).map_err(CallError::from_cause)?;
-        self.log.supersede(vote);
-        let snapshot = openraft::Snapshot { meta, snapshot: SnapshotData::Staged(state) };
-        self.raft_reply(self.raft.install_full_snapshot(vote, snapshot).await)
-    }
-
-    /// Waits until the log, as it is now, is committed. All that arrives meanwhile then goes in together, and shares
-    /// its fsyncs and its calls to the followers, which are most of the cost of a small entry.
-    async fn end_of_round(&self) {
-        let (last, mut committed) = (self.log.last(), self.raft.watch_commit_progress());
-        timeout(ROUND_PATIENCE, committed.wait_until_ge(&last)).await.ok();
-    }
-
-    /// Puts the entries in the log in their order. It fails with the first that this node does not commit as leader.
-    pub(crate) async fn append_all(&self, entries: Frames) -> Result<(), CallError> {
-        let (mut entries, mut outcomes) = (entries.fuse(), stream::FuturesOrdered::new());
-        loop {
-            tokio::select! {
-                biased;
-                Some(data) = entries.next() => {
-                    if data.len() < WORTH_A_ROUND_BYTES {
-                        self.end_of_round().await;
-                    }
-                    let stamped = Stamped { at_ms: self.now_ms(), data };
-                    let (responder, outcome) = ProgressResponder::complete_only();
-                    self.raft.client_write_ff(stamped, Some(responder)).await.map_err(CallError::from_cause)?;
-                    outcomes.push_back(outcome);
-                }
-                Some(outcome) = outcomes.next() => {
-                    if !matches!(outcome, Ok(Ok(_))) {
-                        return Err(CallError::from_cause("this node does not lead a majority"));
-                    }
-                }
-                else => return Ok(()),
-            }
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use futures::FutureExt;
-    use tokio::time::Instant;
-
-    use super::*;
-
-    #[tokio::test(start_paused = true)]
-    async fn a_repeated_reply_waits_for_the_next_but_not_for_long() {
-        let (sender, receiver) = futures::channel::mpsc::unbounded();
-        let (mut replies, began) = (hold_repeats(receiver.boxed()), Instant::now());
-        let send = |text| sender.unbounded_send(Ok(Bytes::from_static(text))).unwrap();
-        let mut ready = || Vec::from_iter(std::iter::from_fn(|| replies.next().now_or_never()??.ok()));
-
-        send(b"1");
-        send(b"1");
-        assert_eq!(ready(), ["1"]);
-        send(b"2");
-        send(b"2");
-        assert_eq!(ready(), ["1", "2"]);
-        assert_eq!(replies.next().await, Some(Ok("2".into())));
-        assert_eq!(began.elapsed(), REPEAT_PATIENCE);
     }
 }

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
 use warren_format::encode_into;
-use warren_store::{Disk, LogChange, LogDisk, Note};
+use warren_store::{Disk, LogChange, LogDisk, LogMeta};
 
 use super::committed::{contradict, describe_loss};
 use super::decode;
@@ -29,9 +29,10 @@ const TAIL_BYTES: u64 = 8 << 20;
 const READ_BYTES: u64 = 1 << 20;
 /// How finely the size of the log is known.
 const MILESTONE_BYTES: u64 = 1 << 20;
-/// What is committed is noted with the next write, or by itself if there has been none for this long.
+/// The commit position is saved with the next write, or by itself if there has been none for this long.
 const COMMIT_NOTE_DELAY: Duration = Duration::from_millis(500);
 
+/// The Raft log as openraft uses it: a [`LogDisk`], with the latest entries also in memory.
 #[derive(Clone)]
 pub(crate) struct Log {
     disk: Arc<dyn LogDisk>,
@@ -53,7 +54,7 @@ struct Memory {
     tail_bytes: u64,
     /// Entries up to this one can be read from the disk.
     synced: Option<LogId>,
-    /// The last entry that is known to be committed, and since when the disk has had no note of it.
+    /// The last entry that is known to be committed, and since when that has been waiting to be written to the disk.
     committed: Option<LogId>,
     unnoted_since: Option<Instant>,
     /// A snapshot is taking the place of the entries, so committed ones may be truncated.
@@ -133,13 +134,13 @@ impl Memory {
 impl Log {
     pub fn open(whole_disk: Arc<dyn Disk>) -> io::Result<Self> {
         let disk = whole_disk.log();
-        let vote = disk.note(Note::Vote).map(|bytes| decode(&bytes)).transpose()?;
-        let purged = disk.note(Note::Purged).map(|bytes| decode(&bytes)).transpose()?;
+        let vote = disk.note(LogMeta::Vote).map(|bytes| decode(&bytes)).transpose()?;
+        let purged = disk.note(LogMeta::Purged).map(|bytes| decode(&bytes)).transpose()?;
         let last =
             disk.last_entry().map(|bytes| decode::<Entry>(&bytes)).transpose()?.map(|entry| entry.log_id).or(purged);
         let total_bytes = disk.disk_bytes();
         let milestones = last.map(|last| (last.index, total_bytes)).into_iter().collect();
-        let committed = disk.note(Note::Committed).map(|bytes| decode(&bytes)).transpose()?;
+        let committed = disk.note(LogMeta::Committed).map(|bytes| decode(&bytes)).transpose()?;
         let memory =
             Memory { vote, purged, last, synced: last, committed, total_bytes, milestones, ..Memory::default() };
         Ok(Self { disk, whole_disk, memory: Arc::new(Mutex::new(memory)), loss: Default::default() })
@@ -192,7 +193,7 @@ impl Log {
         self.memory.lock().committed
     }
 
-    /// Takes note of an entry that is committed, such as the last that the state has applied.
+    /// Records that an entry is committed, such as the last that the state has applied.
     pub fn learn_committed(&self, committed: Option<LogId>) {
         let mut memory = self.memory.lock();
         memory.committed = memory.committed.max(committed);
@@ -218,13 +219,14 @@ impl Log {
         loss.clone().unwrap_or_default()
     }
 
-    /// To be called before a snapshot that has passed [`Self::check_leader`] is installed. A deposed leader's will not be.
+    /// Allows committed entries to be truncated. Call it before installing a snapshot that has passed
+    /// [`Self::check_leader`]. A deposed leader's snapshot will not be installed.
     pub fn supersede(&self, vote: Vote) {
         let mut memory = self.memory.lock();
         memory.superseded |= memory.vote <= Some(vote);
     }
 
-    /// Writes what is committed, if no other write has taken it along for a while.
+    /// Writes the commit position to the disk, if no other write has taken it along for a while.
     pub fn note_committed(&self) {
         if self.memory.lock().unnoted_since.is_some_and(|since| since.elapsed() >= COMMIT_NOTE_DELAY) {
             self.submit(Vec::new(), |_| ());
@@ -272,7 +274,7 @@ impl Log {
     fn submit(&self, mut changes: Vec<LogChange>, on_synced: impl FnOnce(&mut Memory) + Send + 'static) {
         let mut memory = self.memory.lock();
         if let Some(committed) = memory.unnoted_since.take().and(memory.committed) {
-            changes.push(LogChange::Note(Note::Committed, committed.to_bytes(self.whole_disk.version())));
+            changes.push(LogChange::Meta(LogMeta::Committed, committed.to_bytes(self.whole_disk.version())));
         }
         memory.sync_times.begin();
         drop(memory);
@@ -345,7 +347,8 @@ impl RaftLogReader<Types> for Log {
         futures::TryStreamExt::try_collect(self.stream(indexes(range))).await
     }
 
-    /// A node that catches up applies a long range, which must not be in memory at once.
+    /// Streams the entries in a range. A node that catches up applies a long range, which must not be in memory at
+    /// once.
     async fn entries_stream<R>(&mut self, range: R) -> impl Stream<Item = io::Result<Entry>> + Send
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
@@ -375,14 +378,15 @@ impl RaftLogStorage<Types> for Log {
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
         let began = Instant::now();
-        self.write_synced(vec![LogChange::Note(Note::Vote, vote.to_bytes(self.whole_disk.version()))]).await?;
+        self.write_synced(vec![LogChange::Meta(LogMeta::Vote, vote.to_bytes(self.whole_disk.version()))]).await?;
         let mut memory = self.memory.lock();
         memory.vote = Some(*vote);
         memory.vote_sync = Some((Instant::now(), began.elapsed()));
         Ok(())
     }
 
-    /// openraft is not told of this at the next start. It would apply that far before it answered anyone.
+    /// Records the commit position. openraft is not told of it at the next start, because it would apply that far
+    /// before it answered anyone.
     async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
         let mut memory = self.memory.lock();
         memory.superseded = false;
@@ -442,7 +446,8 @@ impl RaftLogStorage<Types> for Log {
         Ok(())
     }
 
-    /// Does not wait for the disk: a purge that a crash undoes is done again, and later writes come after it.
+    /// Removes the entries up to `purged`, without waiting for the disk: a purge that a crash undoes is done again, and
+    /// later writes come after it.
     async fn purge(&mut self, purged: LogId) -> io::Result<()> {
         let mut memory = self.memory.lock();
         let removed = memory.purged.next_index()..purged.index + 1;
@@ -457,7 +462,7 @@ impl RaftLogStorage<Types> for Log {
             memory.synced = Some(purged);
         }
         drop(memory);
-        let note = LogChange::Note(Note::Purged, purged.to_bytes(self.whole_disk.version()));
+        let note = LogChange::Meta(LogMeta::Purged, purged.to_bytes(self.whole_disk.version()));
         let removal = (!removed.is_empty()).then_some(LogChange::Remove(removed));
         self.submit(removal.into_iter().chain([note]).collect(), |_| ());
         Ok(())

@@ -12,26 +12,25 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder};
 use parking_lot::Mutex;
-use tokio::time::Instant;
-use warren_core::storage::{Changes, Space, stored_version};
 use warren_format::{DecodeError, Version, log};
+use warren_kv::{Changes, Keyspace, stored_version};
 use warren_store::{Chunk, Disk, StateDisk};
 
 use super::decode;
-use crate::Application;
 use crate::forms::RaftValue;
 use crate::types::{LogId, Membership, SnapshotMeta, Types};
+use crate::{Application, TURN};
 
-/// Enough for a peer that is a few seconds behind under load.
+/// How many digests are kept: enough for a peer that is a few seconds behind under load.
 const DIGESTS_KEPT: usize = 16_384;
-/// Two for each change of leader.
+/// How many [`Applied::landmarks`] are kept. Each change of leader adds two.
 const LANDMARKS_KEPT: usize = 256;
-/// After this much work, heartbeats and sockets get the thread. One entry can take a thousand times as long as
-/// another, so tokio's count of steps is no measure.
-const TURN: Duration = Duration::from_millis(5);
+/// The most entries that the application is given at once.
+const RUN_ENTRIES: usize = 64;
 
 pub(crate) type Snapshot = openraft::type_config::alias::SnapshotOf<Types, SnapshotData>;
 
+/// The contents of a snapshot that is being sent or has been received.
 pub(crate) enum SnapshotData {
     Outgoing(BoxStream<'static, Chunk>),
     /// Received whole, and not yet current.
@@ -81,7 +80,7 @@ pub(crate) fn too_new(what: &str, version: Version, newest: Version) -> io::Erro
 
 impl Applied {
     pub fn read(state: &dyn StateDisk) -> io::Result<Self> {
-        state.get(Space::HOST.key(0)).map_or_else(|| Ok(Self::default()), |bytes| decode(&bytes))
+        state.get(Keyspace::HOST.key(0)).map_or_else(|| Ok(Self::default()), |bytes| decode(&bytes))
     }
 
     fn advance(&mut self, to: LogId, version: Version) {
@@ -97,7 +96,7 @@ impl Applied {
     }
 }
 
-/// What the rest of the replica may see of the state machine.
+/// The part of the state machine that the rest of the node may see.
 pub(crate) struct Shared {
     pub state: Mutex<Arc<dyn StateDisk>>,
     /// The application's hash after each of the latest entries, by index.
@@ -106,9 +105,10 @@ pub(crate) struct Shared {
     pub work: Mutex<Duration>,
     /// Held while changes have left the application and not yet reached the state. It stays true if a shutdown cuts
     /// that short.
-    pub storing: tokio::sync::Mutex<bool>,
+    pub storing: Arc<tokio::sync::Mutex<bool>>,
 }
 
+/// openraft's state machine: it applies entries to the [`Application`], and stores the resulting changes.
 pub(crate) struct StateMachine {
     application: Arc<dyn Application>,
     disk: Arc<dyn Disk>,
@@ -132,11 +132,11 @@ pub(crate) async fn stage<E>(
 }
 
 impl StateMachine {
-    pub fn open(disk: Arc<dyn Disk>, application: Arc<dyn Application>, newest: Version) -> io::Result<Self> {
+    pub async fn open(disk: Arc<dyn Disk>, application: Arc<dyn Application>, newest: Version) -> io::Result<Self> {
         let state = disk.take_state();
         check_version("the data", &*state, newest)?;
         let applied = Applied::read(&*state)?;
-        application.load(state.clone()).map_err(io::Error::other)?;
+        application.load(state.clone()).await.map_err(io::Error::other)?;
         let shared = Arc::new(Shared {
             state: Mutex::new(state),
             digests: Mutex::default(),
@@ -159,12 +159,52 @@ impl StateMachine {
         if self.stored != self.applied.log_id {
             let mut storing = self.shared.storing.lock().await;
             *storing = true;
-            let mut changes = self.application.take_changes();
-            changes.written.push((Space::HOST.key(0), self.applied.to_bytes(self.application.version())));
+            let mut changes = self.application.take_changes().await;
+            changes.written.push((Keyspace::HOST.key(0), self.applied.to_bytes(self.application.version())));
             state.write(changes).await;
             (self.stored, *storing) = (self.applied.log_id, false);
         }
         state
+    }
+
+    /// Applies one of Raft's own entries, or as many of the application's as that takes at once.
+    async fn apply_next(&mut self, pending: &mut VecDeque<EntryResponder<Types>>) -> io::Result<()> {
+        let run: Vec<_> = (pending.iter())
+            .map_while(|(entry, _)| match &entry.payload {
+                EntryPayload::Normal(stamped) => Some(stamped.clone()),
+                EntryPayload::Blank | EntryPayload::Membership(_) => None,
+            })
+            .collect();
+        if run.is_empty() {
+            let Some((entry, responder)) = pending.pop_front() else { return Ok(()) };
+            if let EntryPayload::Membership(members) = entry.payload {
+                self.applied.membership = Membership::new(Some(entry.log_id), members);
+            }
+            self.applied.advance(entry.log_id, self.application.version());
+            if let Some(responder) = responder {
+                responder.send(());
+            }
+            return Ok(());
+        }
+        let done = self.application.apply(run).await.map_err(io::Error::other)?;
+        self.disk.raise_version(self.application.version());
+        for ((entry, responder), result) in pending.drain(..done.entries.len()).zip(done.entries) {
+            self.remember_digest(entry.log_id.index, result.digest);
+            self.applied.advance(entry.log_id, result.version);
+            if let Some(responder) = responder {
+                responder.send(());
+            }
+        }
+        self.count_work(done.work).await;
+        Ok(())
+    }
+
+    fn remember_digest(&self, index: u64, digest: u64) {
+        let mut digests = self.shared.digests.lock();
+        if digests.len() == DIGESTS_KEPT {
+            digests.pop_front();
+        }
+        digests.push_back((index, digest));
     }
 
     async fn count_work(&mut self, took: Duration) {
@@ -190,33 +230,19 @@ impl RaftStateMachine<Types> for StateMachine {
         Ok((self.applied.log_id, self.applied.membership.clone()))
     }
 
-    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    async fn apply<S>(&mut self, entries: S) -> io::Result<()>
     where
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
-        while let Some((entry, responder)) = entries.try_next().await? {
-            let began = Instant::now();
-            match entry.payload {
-                EntryPayload::Blank => {}
-                EntryPayload::Membership(members) => {
-                    self.applied.membership = Membership::new(Some(entry.log_id), members)
-                }
-                EntryPayload::Normal(stamped) => {
-                    let digest = self.application.apply(stamped.at_ms, &stamped.data).map_err(io::Error::other)?;
-                    self.disk.raise_version(self.application.version());
-                    let mut digests = self.shared.digests.lock();
-                    if digests.len() == DIGESTS_KEPT {
-                        digests.pop_front();
-                    }
-                    digests.push_back((entry.log_id.index, digest));
+        let mut runs = entries.ready_chunks(RUN_ENTRIES);
+        while let Some(run) = runs.next().await {
+            let mut pending = run.into_iter().collect::<io::Result<VecDeque<_>>>()?;
+            while !pending.is_empty() {
+                self.apply_next(&mut pending).await?;
+                if self.application.wants_storing() {
+                    self.store().await;
                 }
             }
-            self.applied.advance(entry.log_id, self.application.version());
-            responder.into_iter().for_each(|responder| responder.send(()));
-            if self.application.wants_storing() {
-                self.store().await;
-            }
-            self.count_work(began.elapsed()).await;
         }
         Ok(())
     }
@@ -236,7 +262,7 @@ impl RaftStateMachine<Types> for StateMachine {
         }
         self.disk.raise_version(stored_version(&*state));
         state.make_current().await;
-        self.application.load(state.clone()).map_err(io::Error::other)?;
+        self.application.load(state.clone()).await.map_err(io::Error::other)?;
         *self.shared.state.lock() = state;
         tracing::info!(index = applied.log_id.map(|id| id.index), "installed a snapshot");
         (self.stored, self.applied) = (applied.log_id, applied);
@@ -248,6 +274,7 @@ impl RaftStateMachine<Types> for StateMachine {
     }
 }
 
+/// Builds a snapshot for openraft by syncing the state to the disk.
 pub(crate) struct SnapshotBuilder {
     /// In a mutex only because a builder must be `Sync`.
     snapshot: Mutex<Option<Snapshot>>,

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 /// A sync says something of the disk for this long after it has ended.
 const RECENT: Duration = Duration::from_secs(1);
 
+/// Tracks how long the log's writes wait to be synced.
 #[derive(Default)]
 pub(super) struct SyncTimes {
     /// When each write that is not yet synced was submitted, oldest first.

@@ -3,20 +3,22 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use futures::stream;
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt, RaftStateMachine};
 use openraft::testing::log::{StoreBuilder, Suite};
 use openraft::testing::log_id;
 use openraft::{EntryPayload, StorageError};
 use tempfile::TempDir;
-use warren_core::storage::{Changes, Storage};
-use warren_core::{NodeId, Version};
-use warren_store::{DataDir, LogChange, Note};
+use warren_format::Version;
+use warren_ids::NodeId;
+use warren_kv::{Changes, Storage};
+use warren_store::{DataDir, LogChange, LogMeta};
 
 use super::{Log, StateMachine};
-use crate::Application;
 use crate::forms::RaftValue;
 use crate::types::{Entry, Stamped, Types, Vote};
+use crate::{Application, ApplicationError, AppliedEntry, AppliedRun};
 
 /// An entry takes long, and its digest is the turns that other tasks have had by then.
 #[derive(Default)]
@@ -28,13 +30,14 @@ struct Slow {
 const ENTRY_TIME: Duration = Duration::from_millis(10);
 
 impl Application for Slow {
-    fn load(&self, _: Arc<dyn Storage>) -> Result<(), String> {
-        Ok(())
+    fn load(&self, _: Arc<dyn Storage>) -> BoxFuture<'_, Result<(), ApplicationError>> {
+        Box::pin(async { Ok(()) })
     }
 
-    fn apply(&self, _: u64, _: &[u8]) -> Result<u64, String> {
+    fn apply(&self, _: Vec<Stamped>) -> BoxFuture<'_, Result<AppliedRun, ApplicationError>> {
         std::thread::sleep(ENTRY_TIME);
-        Ok(self.turns_of_others.load(Ordering::Relaxed))
+        let entry = AppliedEntry { digest: self.turns_of_others.load(Ordering::Relaxed), version: Version::NEWEST };
+        Box::pin(async { Ok(AppliedRun { entries: vec![entry], work: ENTRY_TIME }) })
     }
 
     fn version(&self) -> Version {
@@ -45,8 +48,8 @@ impl Application for Slow {
         self.stores_each_entry
     }
 
-    fn take_changes(&self) -> Changes {
-        Changes::default()
+    fn take_changes(&self) -> BoxFuture<'_, Changes> {
+        Box::pin(async { Changes::default() })
     }
 
     fn live_bytes(&self) -> u64 {
@@ -62,17 +65,21 @@ impl Application for Slow {
     }
 }
 
-fn open(application: Slow) -> (TempDir, Log, StateMachine) {
+async fn open(application: Slow) -> (TempDir, Log, StateMachine) {
     let dir = tempfile::tempdir().unwrap();
     let disk = DataDir::lock(dir.path(), NodeId(1)).unwrap().open().unwrap();
-    (dir, Log::open(disk.clone()).unwrap(), StateMachine::open(disk, Arc::new(application), Version::NEWEST).unwrap())
+    (
+        dir,
+        Log::open(disk.clone()).unwrap(),
+        StateMachine::open(disk, Arc::new(application), Version::NEWEST).await.unwrap(),
+    )
 }
 
 struct OnRocksDb;
 
 impl StoreBuilder<Types, Log, StateMachine, TempDir> for OnRocksDb {
     async fn build(&self) -> Result<(TempDir, Log, StateMachine), StorageError<Types>> {
-        Ok(open(Slow { stores_each_entry: true, ..Slow::default() }))
+        Ok(open(Slow { stores_each_entry: true, ..Slow::default() }).await)
     }
 }
 
@@ -85,7 +92,7 @@ async fn the_store_passes_openrafts_suite() {
 async fn long_entries_leave_the_thread_to_other_tasks_in_between_and_count_towards_a_checkpoint() {
     let application = Slow::default();
     let turns = application.turns_of_others.clone();
-    let (_dir, _log, mut machine) = open(application);
+    let (_dir, _log, mut machine) = open(application).await;
     tokio::spawn(async move {
         loop {
             turns.fetch_add(1, Ordering::Relaxed);
@@ -131,7 +138,7 @@ async fn a_missing_entry_a_lost_truncation_and_a_lost_vote_are_found_at_the_star
             Err("entry 5 of the log is older than the one before it"),
         ),
         (
-            LogChange::Note(Note::Vote, Vote::new(1, 1).to_bytes(Version::V1)),
+            LogChange::Meta(LogMeta::Vote, Vote::new(1, 1).to_bytes(Version::V1)),
             Err("the log has lost a synced vote: it is older than the last entry"),
         ),
     ];

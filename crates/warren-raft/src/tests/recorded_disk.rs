@@ -1,4 +1,5 @@
-//! A data directory and a backup that hold one of the machine's recorded logs. Each must open to that log's final state.
+//! A data directory and a backup that hold one of the machine's recorded logs. Each must open to that log's final
+//! state.
 
 use std::fs::{self, File};
 use std::io::BufReader;
@@ -10,17 +11,18 @@ use bytes::Bytes;
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
+use futures::future::BoxFuture;
 use futures::{StreamExt, stream};
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt, RaftStateMachine};
 use openraft::testing::log_id;
 use openraft::{EntryPayload, RaftSnapshotBuilder};
 use parking_lot::Mutex;
 use warren_core::effect::Audience;
-use warren_core::storage::{Changes, Space, Storage};
 use warren_core::{Machine, NodeId, Version};
 use warren_format::encode;
 use warren_format::peer::{Call, Greeting};
 use warren_format::state::space;
+use warren_kv::{Changes, Keyspace, Storage};
 use warren_net::Secrets;
 use warren_store::{DataDir, Disk, Identity};
 
@@ -30,13 +32,16 @@ use crate::peer::frames::{frame_with, split_into_pieces};
 use crate::rescue::Backup;
 use crate::storage::{Log, SnapshotData, StateMachine};
 use crate::types::{Entry, Member, SnapshotMeta, Stamped, Types, Vote};
-use crate::{Application, Config, GrpcTransport, Peers, Replica, ScrubPace, Timeouts, system_clock};
+use crate::{
+    Application, ApplicationError, AppliedEntry, AppliedRun, Config, GrpcTransport, Node, Peers, ScrubPace, Timeouts,
+    system_clock,
+};
 
 const NODE: NodeId = NodeId(1);
 const ADDRESS: &str = "127.0.0.1:25672";
 const ARCHIVE: &str = "disk.tar.gz";
 
-/// Each stored value of the machine, with its space and item.
+/// Each stored value of the machine, with its keyspace and item.
 type State = Vec<(u64, u128, Bytes)>;
 
 /// The entries with their stamps, and the state after them.
@@ -57,14 +62,17 @@ impl BareMachine {
 }
 
 impl Application for BareMachine {
-    fn load(&self, storage: Arc<dyn Storage>) -> Result<(), String> {
+    fn load(&self, storage: Arc<dyn Storage>) -> BoxFuture<'_, Result<(), ApplicationError>> {
         *self.0.lock() = Some(Machine::load(storage).unwrap());
-        Ok(())
+        Box::pin(async { Ok(()) })
     }
 
-    fn apply(&self, at_ms: u64, entry: &[u8]) -> Result<u64, String> {
-        self.with(|machine| machine.apply(at_ms, entry, Audience::Nobody)).unwrap();
-        Ok(self.with(|machine| machine.digest()))
+    fn apply(&self, entries: Vec<Stamped>) -> BoxFuture<'_, Result<AppliedRun, ApplicationError>> {
+        let entry = self.with(|machine| {
+            machine.apply(entries[0].at_ms, &entries[0].data, Audience::Nobody).unwrap();
+            AppliedEntry { digest: machine.digest(), version: machine.version() }
+        });
+        Box::pin(async { Ok(AppliedRun { entries: vec![entry], work: Default::default() }) })
     }
 
     fn version(&self) -> Version {
@@ -75,8 +83,8 @@ impl Application for BareMachine {
         false
     }
 
-    fn take_changes(&self) -> Changes {
-        self.with(Machine::take_changes)
+    fn take_changes(&self) -> BoxFuture<'_, Changes> {
+        Box::pin(async { self.with(Machine::take_changes) })
     }
 
     fn live_bytes(&self) -> u64 {
@@ -97,7 +105,7 @@ fn open(dir: &Path) -> Arc<dyn Disk> {
 }
 
 /// A cluster of one that has applied its whole log.
-async fn start(disk: Arc<dyn Disk>) -> Arc<Replica> {
+async fn start(disk: Arc<dyn Disk>) -> Arc<Node> {
     let transport = Arc::new(GrpcTransport::new(Secrets::fixed(Vec::new()), None, Timeouts::default()));
     let config = Config {
         peers: Peers {
@@ -111,17 +119,17 @@ async fn start(disk: Arc<dyn Disk>) -> Arc<Replica> {
         scrub: ScrubPace { bytes_per_second: 0, pause: Duration::ZERO },
         wall_clock: system_clock(),
     };
-    let replica = Replica::start(config, disk, Arc::new(BareMachine::default())).await.unwrap();
-    replica.network.elections.mark_witnesses_asked();
-    replica.read_barrier().await;
-    replica
+    let node = Node::start(config, disk, Arc::new(BareMachine::default())).await.unwrap();
+    node.group.network.elections.mark_witnesses_asked();
+    node.read_barrier().await;
+    node
 }
 
-async fn state_of(replica: &Replica) -> State {
-    let SnapshotData::Outgoing(chunks) = replica.raft.get_snapshot().await.unwrap().unwrap().snapshot else {
+async fn state_of(node: &Node) -> State {
+    let SnapshotData::Outgoing(chunks) = node.group.raft.get_snapshot().await.unwrap().unwrap().snapshot else {
         panic!("the snapshot cannot be read");
     };
-    let pairs = chunks.concat().await.into_iter().filter(|(key, _)| key.space != Space::HOST);
+    let pairs = chunks.concat().await.into_iter().filter(|(key, _)| key.space != Keyspace::HOST);
     pairs.map(|(key, value)| (key.space.0, key.item, value.into())).collect()
 }
 
@@ -134,8 +142,8 @@ fn unpack(version: Version) -> tempfile::TempDir {
 #[tokio::test]
 async fn the_first_releases_data_directory_opens_to_its_recorded_state() {
     let dir = unpack(Version::V1);
-    let replica = start(open(&dir.path().join("data"))).await;
-    assert!(state_of(&replica).await == recording(Version::V1).1);
+    let node = start(open(&dir.path().join("data"))).await;
+    assert!(state_of(&node).await == recording(Version::V1).1);
 }
 
 #[tokio::test]
@@ -143,37 +151,36 @@ async fn the_first_releases_backup_restores_to_its_recorded_state() {
     let dir = unpack(Version::V1);
     let backup = Backup::open(BufReader::new(File::open(dir.path().join("backup")).unwrap())).unwrap();
     backup.restore(open(&dir.path().join("restored")), ADDRESS.into()).await.unwrap();
-    let replica = start(open(&dir.path().join("restored"))).await;
-    assert!(state_of(&replica).await == recording(Version::V1).1);
+    let node = start(open(&dir.path().join("restored"))).await;
+    assert!(state_of(&node).await == recording(Version::V1).1);
 }
 
 #[tokio::test]
 async fn a_snapshot_that_is_too_new_is_refused_by_its_version_and_changes_nothing() {
     let dir = unpack(Version::V1);
-    let replica = start(open(&dir.path().join("data"))).await;
+    let node = start(open(&dir.path().join("data"))).await;
     let next = Version(Version::NEWEST.0 + 1);
-    let unreadable = (Space::HOST.key(0), vec![0xc1]);
-    let chunk = vec![unreadable, (Space(space::ROOT).key(1), encode(&next, Version::V1).unwrap())];
+    let unreadable = (Keyspace::HOST.key(0), vec![0xc1]);
+    let chunk = vec![unreadable, (Keyspace(space::ROOT).key(1), encode(&next, Version::V1).unwrap())];
     let meta = SnapshotMeta { last_log_id: Some(log_id::<Types>(9, 9, 99_999)), ..SnapshotMeta::default() };
     let call = Call::Snapshot { vote: Vote::new_committed(9, 9).to_form(), meta: meta.to_form() };
 
-    let refusal =
-        replica.answer(call, split_into_pieces(stream::iter([chunk]).boxed(), Version::V1)).await.unwrap_err();
+    let refusal = node.answer(call, split_into_pieces(stream::iter([chunk]).boxed(), Version::V1)).await.unwrap_err();
 
     assert!(refusal.to_string().starts_with(&format!("the snapshot is of version {next}")), "{refusal}");
-    assert!(state_of(&replica).await == recording(Version::V1).1);
-    assert_eq!(replica.version(), Version::V1);
+    assert!(state_of(&node).await == recording(Version::V1).1);
+    assert_eq!(node.version(), Version::V1);
 }
 
 #[tokio::test]
 async fn a_call_that_is_too_new_to_decode_is_refused_by_its_version() {
     let dir = unpack(Version::V1);
-    let replica = start(open(&dir.path().join("data"))).await;
+    let node = start(open(&dir.path().join("data"))).await;
     let next = Version(Version::NEWEST.0 + 1);
     let first =
         frame_with(Greeting { version: next, newest: next, health: None }, &String::from("no envelope")).unwrap();
 
-    let refusal = replica.serve(stream::iter([first]).boxed()).next().await.unwrap().unwrap_err();
+    let refusal = node.serve(stream::iter([first]).boxed()).next().await.unwrap().unwrap_err();
 
     assert!(refusal.to_string().ends_with(&format!("is on version {next}: upgrade Warren")), "{refusal}");
 }
@@ -192,7 +199,7 @@ async fn fill(disk: Arc<dyn Disk>, recorded: Vec<(u64, Bytes)>) {
     let mut log = Log::open(disk.clone()).unwrap();
     log.save_vote(&Vote::new_committed(1, id)).await.unwrap();
     log.blocking_append(entries.clone()).await.unwrap();
-    let mut machine = StateMachine::open(disk, Arc::new(BareMachine::default()), Version::NEWEST).unwrap();
+    let mut machine = StateMachine::open(disk, Arc::new(BareMachine::default()), Version::NEWEST).await.unwrap();
     let first_half = entries[..entries.len() / 2].iter().map(|entry| Ok((entry.clone(), None)));
     machine.apply(stream::iter(first_half)).await.unwrap();
     machine.get_snapshot_builder().await.build_snapshot().await.unwrap();
@@ -214,7 +221,7 @@ async fn record() {
     archive.mode(tar::HeaderMode::Deterministic);
     archive.append_dir_all("data", &data).unwrap();
 
-    let parts: Vec<_> = start(open(&data)).await.backup().await.unwrap().collect().await;
+    let parts: Vec<_> = start(open(&data)).await.group.backup().await.unwrap().collect().await;
     fs::write(dir.path().join("backup"), parts.concat()).unwrap();
     archive.append_path_with_name(dir.path().join("backup"), "backup").unwrap();
     archive.into_inner().unwrap().finish().unwrap();

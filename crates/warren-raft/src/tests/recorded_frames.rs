@@ -10,9 +10,9 @@ use openraft::raft::{
     TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::testing::log_id;
-use warren_core::NodeId;
 use warren_format::peer::{Addressee, Call, Envelope};
 use warren_format::{Convert, Version, encode};
+use warren_ids::NodeId;
 
 use super::fixture;
 use crate::forms::RaftValue;

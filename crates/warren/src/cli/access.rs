@@ -179,7 +179,7 @@ pub enum PolicyCommand {
         #[arg(required = true, value_name = "KEY=VALUE", value_parser = pair)]
         definition: Vec<Pair>,
         /// What it is for.
-        #[arg(long, default_value = "all", value_parser = PossibleValuesParser::new(warren_core::policy::AppliesTo::NAMES.map(|(name, _)| name)))]
+        #[arg(long, default_value = "all", value_parser = PossibleValuesParser::new(warren_core::spec::AppliesTo::NAMES.map(|(name, _)| name)))]
         apply_to: String,
         /// Of the policies that match, the highest applies.
         #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
@@ -189,7 +189,7 @@ pub enum PolicyCommand {
     Delete { name: String },
 }
 
-/// What the API's names have before those that users write.
+/// The prefix that the API's enum names have, and that users leave out.
 const SCOPE_PREFIX: &str = "APPLIES_TO_";
 
 fn policy_row(policy: Policy) -> Json {

@@ -79,7 +79,7 @@ impl Command {
     }
 }
 
-/// Such as `build 0.1.0 on nodes 2 and 3, build 0.2.0 on node 1`.
+/// Describes which builds the members run, such as `build 0.1.0 on nodes 2 and 3, build 0.2.0 on node 1`.
 fn builds(members: &[Member]) -> String {
     let mut by_build = BTreeMap::<&str, Vec<String>>::new();
     for member in members {
@@ -94,7 +94,8 @@ fn builds(members: &[Member]) -> String {
     by_build.into_iter().map(describe).collect::<Vec<_>>().join(", ")
 }
 
-/// Scripts read the table's six columns and the end of the headline, so those stay as they are.
+/// Formats the cluster's status. Scripts read the table's six columns and the end of the headline, so those stay as
+/// they are.
 fn report(status: ClusterStatus) -> Report {
     let ClusterStatus { name, node, ready, term, members, version, rollback_possible } = status;
     // The first release sends none.

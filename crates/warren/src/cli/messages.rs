@@ -20,7 +20,8 @@ use super::Unmet;
 use super::output::{Report, progress};
 use super::values::{Pair, pair, table_json};
 
-/// Just above the largest message that a broker can be set to take, so that it is the broker that refuses.
+/// The most that is read as a body. It is just above the largest message that a broker can be set to take, so that it
+/// is the broker that refuses.
 const BODY_BYTES: u64 = (64 << 20) + 1;
 const UNCONFIRMED: usize = 4096;
 const PULLED: u64 = 500;
@@ -63,7 +64,8 @@ pub struct Publish {
     transient: bool,
 }
 
-/// Without their ends, be those LF or CRLF, and without a byte-order mark before the first.
+/// Streams the lines of standard input, without their ends (LF or CRLF), and without a byte-order mark before the
+/// first.
 fn input_lines() -> BoxStream<'static, std::io::Result<Bytes>> {
     let lines = stream::try_unfold((BufReader::new(tokio::io::stdin()), "\u{feff}"), async |(mut input, mark)| {
         let mut line = Vec::new();
@@ -158,7 +160,7 @@ pub fn message_json(message: Option<Message>, redelivered: bool) -> serde_json::
 }
 
 impl Consume {
-    /// It pulls, and so never takes more than it will print.
+    /// Prints the queue's messages. It pulls, and so never takes more than it will print.
     pub async fn run(self, client: &Client, json: bool) -> Result<()> {
         let (vhost, printed) = (client.vhost().to_owned(), progress("{human_pos} consumed"));
         if std::io::stdout().is_terminal() {
@@ -193,7 +195,7 @@ impl Consume {
         Ok(())
     }
 
-    /// What cannot be printed goes back to the queue.
+    /// Prints deliveries and acks them. What cannot be printed goes back to the queue.
     async fn print_and_ack(&self, client: &Client, deliveries: Vec<Delivery>, json: bool) -> Result<u64> {
         let (vhost, mut ack_ids) =
             (client.vhost().to_owned(), deliveries.iter().map(|delivery| delivery.ack_id.clone()).collect::<Vec<_>>());

@@ -103,7 +103,7 @@ impl std::fmt::Display for Unmet {
 
 impl std::error::Error for Unmet {}
 
-/// 2 is also clap's, for a wrong use.
+/// Returns the exit code for an error. clap also uses 2, for wrong usage.
 pub fn exit_code(error: &anyhow::Error) -> i32 {
     match error.downcast_ref::<warren_client::Error>().map(warren_client::Error::code) {
         Some(Code::InvalidArgument | Code::OutOfRange) => 2,

@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::Value;
 use tabwriter::TabWriter;
 
-/// Each value is a JSON object, whose keys are the columns.
+/// A command's output. Each value is a JSON object, whose keys are the columns.
 pub enum Report {
     Nothing,
     One(Value),
@@ -20,7 +20,7 @@ pub enum Report {
     },
 }
 
-/// A name may hold anything, and must not be able to steer the terminal or forge a row.
+/// Makes text safe to print. A name may hold anything, and must not be able to steer the terminal or forge a row.
 pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
@@ -66,7 +66,7 @@ impl Report {
     }
 }
 
-/// Shown on standard error, and only if that is a terminal.
+/// Makes a progress bar, which is shown on standard error, and only if that is a terminal.
 pub fn progress(template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(&format!("{{spinner}} {template} in {{elapsed}}"))
         .expect("the templates are valid");

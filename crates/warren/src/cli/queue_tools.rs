@@ -11,7 +11,7 @@ use super::messages::message_json;
 use super::output::{Report, progress};
 use super::remote::admin;
 
-/// Of a body in a table.
+/// How much of a body a table shows.
 const SHOWN_BYTES: usize = 60;
 
 #[derive(Args)]

@@ -41,7 +41,14 @@ pub struct Remote {
     #[arg(long, global = true, env = "WARREN_TLS_KEY", value_name = "FILE", requires = "tls_certificate")]
     tls_key: Option<PathBuf>,
     /// How long to keep trying while no node serves.
-    #[arg(long, global = true, env = "WARREN_PATIENCE", default_value_t = 3, value_name = "SECONDS")]
+    #[arg(
+        long = "timeout",
+        alias = "patience",
+        global = true,
+        env = "WARREN_PATIENCE",
+        default_value_t = 3,
+        value_name = "SECONDS"
+    )]
     patience: u64,
 }
 

@@ -15,7 +15,8 @@ use warren_store::DataDir;
 use super::output::progress;
 use crate::settings::Settings;
 
-/// The file appears only once it is whole, and only its owner may read it: it holds messages and password hashes.
+/// Saves a backup of the cluster. The file appears only once it is whole, and only its owner may read it: it holds
+/// messages and password hashes.
 pub async fn backup(client: &Client, path: &Path) -> Result<()> {
     let mut parts = client.call(BackupRequest {}, async |node, request| node.cluster().backup(request).await).await?;
     let saved = progress("{bytes} saved");

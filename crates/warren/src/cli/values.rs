@@ -8,9 +8,10 @@ use serde_json::{Value as Json, json};
 use warren_client::proto::value::Kind;
 use warren_client::proto::{List, Table, Value};
 
+/// The name and the value of a header or an argument.
 pub type Pair = (String, Value);
 
-/// The value is JSON if it can be read as that, and text otherwise.
+/// Parses `KEY=VALUE`. The value is JSON if it can be read as that, and text otherwise.
 pub fn pair(text: &str) -> Result<Pair> {
     let (key, value) = text.split_once('=').context("expected KEY=VALUE")?;
     Ok((key.into(), from_json(serde_json::from_str(value).unwrap_or_else(|_| value.into()))))

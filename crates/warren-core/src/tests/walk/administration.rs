@@ -4,14 +4,14 @@ use rand::RngExt;
 
 use super::super::*;
 use super::Walk;
-use crate::access::{PasswordHash, Permissions, VhostLimit, VhostSpec};
 use crate::command::Administration;
-use crate::definitions::{Definitions, OnConflict};
-use crate::policy::{AppliesTo, Policy};
-use crate::{ConnectionId, Name};
+use crate::spec::{AppliesTo, Policy};
+use crate::spec::{Definitions, OnConflict};
+use crate::spec::{PasswordHash, Permissions, VhostLimit, VhostSpec};
+use crate::{ConnectionId, UserName, VhostName};
 
 impl Walk {
-    fn vhost_spec(&mut self, name: Name) -> VhostSpec {
+    fn vhost_spec(&mut self, name: VhostName) -> VhostSpec {
         VhostSpec {
             name,
             description: "of the walk".into(),
@@ -22,7 +22,7 @@ impl Walk {
         }
     }
 
-    fn user(&mut self, name: Name) -> User {
+    fn user(&mut self, name: UserName) -> User {
         let passwords = [
             None,
             Some(PasswordHash::Sha256("short".into())),
@@ -32,7 +32,7 @@ impl Walk {
         User { name, password: self.pick(&passwords), tags: vec!["monitoring".into()] }
     }
 
-    fn definitions(&mut self, vhost: Name, user: Name) -> Definitions {
+    fn definitions(&mut self, vhost: VhostName, user: UserName) -> Definitions {
         let policy = Policy {
             pattern: "^imported".into(),
             applies_to: self.pick(&AppliesTo::NAMES).1,
@@ -61,8 +61,8 @@ impl Walk {
     }
 
     pub(super) fn administration(&mut self, client: Client) -> Administration {
-        let vhost = Name::from(self.pick(&["north", "south"]));
-        let user = Name::from(self.pick(&["ann", "bob"]));
+        let vhost = VhostName::from(self.pick(&["north", "south"]));
+        let user = UserName::from(self.pick(&["ann", "bob"]));
         let digest = self.pick(&["one", "two"]).into();
         match self.rng.random_range(0..18) {
             0 => Administration::PutVhost(self.vhost_spec(vhost)),
@@ -80,15 +80,15 @@ impl Walk {
                 Administration::PutPermissions { vhost, user, permissions }
             }
             8 => Administration::DeletePermissions { vhost, user },
-            9 => Administration::NameCluster(vhost),
-            10 => Administration::PutParameter { name: vhost, value: "[1]".into() },
-            11 => Administration::DeleteParameter(vhost),
+            9 => Administration::NameCluster(vhost.into()),
+            10 => Administration::PutParameter { name: vhost.into(), value: "[1]".into() },
+            11 => Administration::DeleteParameter(vhost.into()),
             12 => {
                 let connections = vec![ConnectionId { epoch: client.epoch, serial: client.connection }];
                 Administration::CloseConnections { connections, reason: "by the walk".into() }
             }
-            13 => Administration::BeginSession { user, digest },
-            14 => Administration::EndSession { user, digest },
+            13 => Administration::BeginConsoleLogin { user, digest },
+            14 => Administration::EndConsoleLogin { user, digest },
             _ => {
                 let on_conflict = self.pick(&[OnConflict::Keep, OnConflict::Refuse]);
                 Administration::Import(self.definitions(vhost, user), on_conflict)

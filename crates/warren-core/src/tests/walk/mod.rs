@@ -9,14 +9,16 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{RngExt, SeedableRng};
 
 use super::*;
+use crate::command::Bookmark;
 use crate::command::{
-    Administration, ChannelMode, ClientInfo, Ends, Protocol, QueueChange, ReceiptAction, Receipts, Redrive, Spared,
+    Administration, ChannelMode, ClientInfo, Ends, Protocol, QueueChange, ReceiptAction, Receipts, Redrive,
+    TxSettledTags,
 };
 use crate::ids::ChannelId;
-use crate::policy::{AppliesTo, Policy};
-use crate::queue::Bookmark;
+use crate::spec::ReplyAddress;
+use crate::spec::{AppliesTo, Policy};
 use crate::view::Section;
-use crate::{MessageId, ReplyAddress};
+use crate::{ConnectionId, MessageId};
 
 const QUEUES: [&str; 4] = ["a", "b", "c", "d"];
 const EXCHANGES: [&str; 3] = ["x", "y", "amq.fanout"];
@@ -104,7 +106,7 @@ impl Walk {
         Publish { content, mandatory: self.one_in(2), persistent: self.one_in(2), priority, ttl_ms, delay_ms }
     }
 
-    fn queue_tool(&mut self, queue: crate::Name) -> Request {
+    fn queue_tool(&mut self, queue: crate::QueueName) -> Request {
         match self.rng.random_range(0..6) {
             0 => Request::PurgeDelayed(queue),
             1..3 => {
@@ -130,12 +132,17 @@ impl Walk {
 
     fn settle(&mut self, client: Client) -> Option<Settle> {
         let (requeue, multiple) = (self.one_in(2), self.one_in(4));
-        let verdict = self.pick(&[Verdict::Ack, Verdict::Ack, Verdict::Nack { requeue }, Verdict::Reject { requeue }]);
+        let settlement = self.pick(&[
+            Settlement::Ack,
+            Settlement::Ack,
+            Settlement::Nack { requeue },
+            Settlement::Reject { requeue },
+        ]);
         let tags = self.tags.get_mut(&client.channel)?;
         let tag = *tags.choose(&mut self.rng)?;
         tags.retain(|other| *other > tag || !multiple && *other < tag);
         let scope = if multiple { self.pick(&[Scope::Multiple, Scope::Remaining]) } else { Scope::From(tag) };
-        Some(Settle { verdict, scope, tag, message: None })
+        Some(Settle { settlement, scope, tag, message: None })
     }
 
     fn binding(&mut self) -> Box<BindingSpec> {
@@ -153,7 +160,7 @@ impl Walk {
     }
 
     /// The requests that move no message in a queue.
-    fn minor_request(&mut self, client: Client, queue: crate::Name) -> Option<Request> {
+    fn minor_request(&mut self, client: Client, queue: crate::QueueName) -> Option<Request> {
         let reply_address = ReplyAddress { epoch: client.epoch, channel: client.channel, secret: 7 };
         Some(match self.rng.random_range(0..13) {
             10.. if self.bench.machine.version() > Version::V1 => {
@@ -180,7 +187,7 @@ impl Walk {
     }
 
     fn request(&mut self, client: Client) -> Option<Request> {
-        let queue = crate::Name::from(self.pick(&QUEUES));
+        let queue = crate::QueueName::from(self.pick(&QUEUES));
         if self.bench.depth(&queue).is_none() {
             let (durable, exclusive, auto_delete) = (!self.one_in(4), self.one_in(15), self.one_in(8));
             let spec = QueueSpec { name: queue, durable, exclusive, auto_delete, arguments: self.queue_settings("x-") };
@@ -216,7 +223,7 @@ impl Walk {
             86 => {
                 let tags = self.tags.entry(client.channel).or_default();
                 tags.truncate(self.rng.random_range(0..2));
-                Request::Recover(Spared { up_to: 0, tags: tags.iter().copied().collect() })
+                Request::Recover(TxSettledTags { up_to: 0, tags: tags.iter().copied().collect() })
             }
             87 => Request::PurgeQueue(queue),
             88 => Request::DeleteQueue { queue, if_unused: false, if_empty: false },
@@ -254,8 +261,8 @@ impl Walk {
                     (self.settle(client), *self.receipts.iter().rev().take(10).choose(&mut self.rng)?);
                 let other =
                     self.pick(&[ReceiptAction::Extend { lease_ms: 200 }, ReceiptAction::Retry { delay_ms: 30 }]);
-                let action = settle.map_or(other, |settle| ReceiptAction::Settle(settle.verdict));
-                Request::Present(Box::new(Receipts {
+                let action = settle.map_or(other, |settle| ReceiptAction::Settle(settle.settlement));
+                Request::SettleByReceipt(Box::new(Receipts {
                     queue,
                     epoch: owner.epoch,
                     channel: owner.serial,
@@ -269,7 +276,7 @@ impl Walk {
     pub fn step(&mut self) {
         if self.clients.len() < 3 {
             let node = self.pick(&[1, 2]);
-            if self.bench.machine.lease(NodeId(node)).is_some_and(|lease| !lease.live) {
+            if self.bench.machine.epoch_of(NodeId(node)).is_some_and(|lease| !lease.live) {
                 self.bench.node_up(node, false);
             }
             self.clients.push(self.bench.connect(node));
@@ -309,7 +316,7 @@ impl Walk {
                 );
             }
             30..32 => {
-                let introduction = Command::Introduce(Box::new(self.client_info()));
+                let introduction = Command::SetClientInfo(Box::new(self.client_info()));
                 self.bench.submit(client, vec![introduction]);
             }
             32..44 => {
@@ -337,7 +344,7 @@ impl Walk {
             {
                 // One that a full queue turned away is a dead letter at once.
                 let due_ms =
-                    delivery.content.decoded_properties().timestamp.filter(|_| delivery.content.history.is_none());
+                    delivery.content.amqp091_properties().timestamp.filter(|_| delivery.content.history.is_none());
                 assert!(due_ms <= Some(self.bench.now_ms), "a delayed message came early");
                 let unwritten = self.unwritten.entry(effect.connection.serial).or_default();
                 let is_direct_reply = delivery.message == MessageId::default();
@@ -357,9 +364,8 @@ impl Walk {
             }
             self.all_effects.push(effect);
         }
-        let channels = &self.bench.machine.channels;
-        self.clients.retain(|client| {
-            channels.get(ChannelId { epoch: client.epoch, serial: client.channel }).is_some_and(|channel| channel.open)
+        self.clients.retain(|&Client { epoch, connection, channel }| {
+            self.bench.machine.is_open(ConnectionId { epoch, serial: connection }, ChannelId { epoch, serial: channel })
         });
     }
 }

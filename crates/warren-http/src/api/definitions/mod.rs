@@ -5,10 +5,11 @@ mod reading;
 use axum::body::Body;
 use axum::routing::get;
 use serde_json::{Value, json};
-use warren_broker::{RABBITMQ_VERSION, VERSION};
-use warren_core::command::{Administration, Target};
-use warren_core::definitions::OnConflict;
-use warren_core::{ErrorKind, Machine, Name};
+use warren_broker::VERSION;
+use warren_broker::admin::{ClusterExport, Export};
+use warren_broker::rabbitmq::{self, error_text};
+use warren_core::ErrorKind;
+use warren_core::spec::VhostSpec;
 
 use super::answer::{Answer, Failure, done, merged, off_thread, shown};
 use super::call::Administrator;
@@ -24,77 +25,62 @@ pub fn routes() -> Routes {
         .route("/definitions/{vhost}", get(export).post(import))
 }
 
-/// Exclusive queues and the standard exchanges are left out. Everything is read at one moment.
-fn sections(machine: &Machine, names: &[Name]) -> impl FnOnce() -> Vec<(&'static str, Vec<Value>)> + use<> {
-    let (mut limits, mut policies, mut queues, mut exchanges, mut bindings) = (vec![], vec![], vec![], vec![], vec![]);
-    for vhost in names {
-        let limited = machine.vhost(vhost).and_then(vhosts::limits_json);
-        limits.extend(
-            limited
-                .map(|value| json!({ "vhost": vhost, "component": "vhost-limits", "name": "limits", "value": value })),
-        );
-        policies.extend(policies::policies_in(machine, vhost));
-        queues.extend(machine.queues_in(vhost, "").filter(|queue| !queue.spec.exclusive));
-        exchanges.extend(
-            machine
-                .all_exchanges_in(vhost)
-                .filter(|exchange| !exchange.spec.name.is_empty() && !exchange.spec.name.starts_with("amq.")),
-        );
-        let exclusive = |target: &Target| matches!(target, Target::Queue(name) if machine.queue(vhost, name).is_some_and(|queue| queue.spec.exclusive));
-        bindings.extend(
-            machine
-                .bindings_in(vhost, 0)
-                .filter(|(_, spec)| !exclusive(&spec.target))
-                .map(|(_, spec)| (vhost.clone(), spec)),
-        );
-    }
-    move || {
-        vec![
-            ("parameters", limits),
-            ("policies", policies),
-            ("queues", queues.iter().map(queues::definition).collect()),
-            ("exchanges", exchanges.iter().map(exchanges::definition).collect()),
-            ("bindings", bindings.iter().map(bindings::definition).collect()),
-        ]
-    }
+fn limits_definition(vhost: &VhostSpec) -> Option<Value> {
+    let value = vhosts::limits_json(vhost)?;
+    Some(json!({ "vhost": vhost.name, "component": "vhost-limits", "name": "limits", "value": value }))
 }
 
-fn cluster_sections(machine: &Machine, names: &[Name]) -> Value {
+/// The sections whose items each belong to a virtual host.
+fn vhost_sections(export: &Export) -> Value {
+    let mut sections: [(&str, Vec<Value>); 5] = [
+        ("parameters", export.vhosts.iter().filter_map(limits_definition).collect()),
+        ("policies", export.policies.iter().map(policies::definition).collect()),
+        ("queues", export.queues.iter().map(queues::definition).collect()),
+        ("exchanges", export.exchanges.iter().map(exchanges::definition).collect()),
+        ("bindings", export.bindings.iter().map(bindings::definition).collect()),
+    ];
+    // So that the export of one virtual host can be imported into another.
+    if export.cluster.is_none() {
+        for item in sections.iter_mut().flat_map(|(_, items)| items).filter_map(Value::as_object_mut) {
+            item.shift_remove("vhost");
+        }
+    }
+    sections.into_iter().collect()
+}
+
+fn cluster_sections(cluster: &ClusterExport, specs: &[VhostSpec]) -> Value {
     json!({
-        "users": machine.users("").map(users::definition).collect::<Value>(),
-        "vhosts": machine.vhosts("").map(vhosts::definition).collect::<Value>(),
-        "permissions": names.iter().flat_map(|vhost| users::permissions_in(machine, vhost)).collect::<Value>(),
+        "users": cluster.users.iter().map(users::definition).collect::<Value>(),
+        "vhosts": specs.iter().map(vhosts::definition).collect::<Value>(),
+        "permissions": cluster.permissions.iter().map(users::permissions_json).collect::<Value>(),
         "topic_permissions": [],
-        "global_parameters": policies::parameters(machine),
+        "global_parameters": policies::parameters_json(&cluster.parameters),
     })
+}
+
+fn export_json(export: &Export) -> Value {
+    let head = json!({
+        "rabbit_version": rabbitmq::VERSION,
+        "rabbitmq_version": rabbitmq::VERSION,
+        "product_name": "Warren",
+        "product_version": VERSION,
+    });
+    let cluster = export.cluster.as_ref().map(|cluster| cluster_sections(cluster, &export.vhosts));
+    merged(merged(head, cluster.unwrap_or_default()), vhost_sections(export))
 }
 
 async fn export(Administrator(call): Administrator) -> Answer {
-    let (names, whole) = (call.vhosts()?, call.optional("vhost").is_none());
-    let (cluster, sections) =
-        call.read(|machine| (whole.then(|| cluster_sections(machine, &names)), sections(machine, &names)));
-    off_thread(move || {
-        let mut sections = sections();
-        // So that the export of one virtual host can be imported into another.
-        let items = sections.iter_mut().flat_map(|(_, items)| items).filter_map(Value::as_object_mut);
-        items.filter(|_| !whole).for_each(|item| drop(item.shift_remove("vhost")));
-        let head = json!({
-            "rabbit_version": RABBITMQ_VERSION,
-            "rabbitmq_version": RABBITMQ_VERSION,
-            "product_name": "Warren",
-            "product_version": VERSION,
-        });
-        shown(merged(merged(head, cluster.unwrap_or_default()), sections.into_iter().collect()))
-    })
-    .await
+    let export = call.admin.export(&call.scope()?).await?;
+    off_thread(move || shown(export_json(&export))).await
 }
 
 async fn import(Administrator(call): Administrator, body: Body) -> Answer {
-    let (vhost, hashing) = (call.optional("vhost").map(|_| call.vhost()).transpose()?, call.broker().hashing());
+    let vhost = call.optional_vhost()?;
     let text = input::read(body, DEFINITIONS_BYTES).await?;
-    let definitions = off_thread(move || Ok(read(&text, vhost, hashing)?)).await?;
-    match call.broker().administer(Administration::Import(definitions, OnConflict::Refuse)).await {
-        Err(error) if error.kind != ErrorKind::Unavailable => Err(Failure::bad_request(error)),
-        imported => imported.map_err(Failure::from).and(done()),
+    let import = off_thread(move || Ok(read(&text, vhost)?)).await?;
+    match call.admin.import(import).await {
+        Ok(()) => done(),
+        Err(error) if error.kind() == ErrorKind::Unavailable => Err(error.into()),
+        Err(error) => Err(Failure::bad_request(error_text(&error))),
     }
 }

@@ -1,15 +1,14 @@
-//! From a file of definitions to what the machine imports.
+//! From a file of definitions to what the broker imports.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use warren_broker::Hashing;
-use warren_core::access::VhostLimit;
-use warren_core::command::Target;
-use warren_core::definitions::Definitions;
-use warren_core::{Error, Name};
+use warren_broker::admin::Import;
+use warren_broker::rabbitmq::error_text;
+use warren_core::spec::{Definitions, Target, VhostLimit};
+use warren_core::{Error, Name, VhostName};
 
 use crate::api::input::{Loose, Short, invalid, object, shaped};
 use crate::api::tables::fields_of;
@@ -21,7 +20,7 @@ const NAMED_LACKS: usize = 100;
 struct File {
     root: Value,
     /// Takes the place of each item's own.
-    vhost: Option<Name>,
+    vhost: Option<VhostName>,
 }
 
 struct Item<'a> {
@@ -39,8 +38,12 @@ impl Item<'_> {
         Short::deserialize(given).map(|text| text.0).map_err(|error| invalid(format!("{key}: {error}")))
     }
 
-    fn vhost(&self) -> Result<Name, Error> {
-        self.file.vhost.clone().map_or_else(|| self.text("vhost"), Ok)
+    fn name<N: From<Name>>(&self, key: &str) -> Result<N, Error> {
+        self.text(key).map(N::from)
+    }
+
+    fn vhost(&self) -> Result<VhostName, Error> {
+        self.file.vhost.clone().map_or_else(|| self.name("vhost"), Ok)
     }
 }
 
@@ -55,7 +58,8 @@ impl File {
         }
         let read = |(index, fields): (usize, &Value)| {
             let name = fields["name"].as_str().map(|name| format!(" '{name}'")).unwrap_or_default();
-            read(&Item { fields, file: self }).map_err(|error| invalid(format!("{section}[{index}]{name}: {error}")))
+            read(&Item { fields, file: self })
+                .map_err(|error| invalid(format!("{section}[{index}]{name}: {}", error_text(&error))))
         };
         self.items(section).iter().enumerate().map(read).collect()
     }
@@ -105,21 +109,21 @@ impl File {
     }
 }
 
-fn limits(item: &Item) -> Result<Vec<(Name, VhostLimit, Option<u64>)>, Error> {
+fn limits(item: &Item) -> Result<Vec<(VhostName, VhostLimit, Option<u64>)>, Error> {
     let given: BTreeMap<VhostLimit, Loose<i64>> = shaped(fields_of(item.fields["value"].clone())?.into())?;
     given.into_iter().map(|(limit, value)| Ok((item.vhost()?, limit, value.0.try_into().ok()))).collect()
 }
 
 fn target(item: &Item) -> Result<Target, Error> {
     match item.text("destination_type")?.as_str() {
-        "queue" => item.text("destination").map(Target::Queue),
-        "exchange" => item.text("destination").map(Target::Exchange),
+        "queue" => item.name("destination").map(Target::Queue),
+        "exchange" => item.name("destination").map(Target::Exchange),
         other => Err(invalid(format!("'{other}' is no destination_type"))),
     }
 }
 
-/// With a `vhost`, everything goes there, and what belongs to no virtual host is refused. It may block on Argon2.
-pub fn read(text: &[u8], vhost: Option<Name>, hashing: Hashing) -> Result<Definitions, Error> {
+/// Reads a file of definitions. With a `vhost`, everything goes there, and what belongs to no virtual host is refused.
+pub fn read(text: &[u8], vhost: Option<VhostName>) -> Result<Import, Error> {
     let file = File { root: object(text)?, vhost };
     file.check_supported()?;
     let mut cluster_sections = ["users", "vhosts", "permissions", "global_parameters"].into_iter();
@@ -134,24 +138,26 @@ pub fn read(text: &[u8], vhost: Option<Name>, hashing: Hashing) -> Result<Defini
         .collect();
     // It names the cluster that made the file.
     parameters.remove("internal_cluster_id");
-    Ok(Definitions {
+    let users = file.section("users", |item| item.whole::<users::Account>()?.named(item.name("name")?))?;
+    let definitions = Definitions {
         cluster_name: parameters.remove(policies::CLUSTER_NAME).map(|name| name.as_str().unwrap_or_default().into()),
         parameters: parameters.into_iter().map(|(name, value)| (name, value.to_string())).collect(),
-        vhosts: file.section("vhosts", |item| Ok(item.whole::<vhosts::Description>()?.named(item.text("name")?)))?,
+        vhosts: file.section("vhosts", |item| Ok(item.whole::<vhosts::Description>()?.named(item.name("name")?)))?,
         limits: file.section("parameters", limits)?.concat(),
-        users: file.section("users", |item| item.whole::<users::Account>()?.named(item.text("name")?, hashing))?,
-        permissions: file.section("permissions", |item| Ok((item.vhost()?, item.text("user")?, item.whole()?)))?,
+        users: Vec::new(),
+        permissions: file.section("permissions", |item| Ok((item.vhost()?, item.name("user")?, item.whole()?)))?,
         policies: file.section("policies", |item| {
             Ok((item.vhost()?, item.text("name")?, item.whole::<policies::Rule>()?.try_into()?))
         })?,
         queues: file.section("queues", |item| {
-            Ok((item.vhost()?, item.whole::<queues::Declaration>()?.named(item.text("name")?, true)?))
+            Ok((item.vhost()?, item.whole::<queues::Declaration>()?.named(item.name("name")?, true)))
         })?,
         exchanges: file.section("exchanges", |item| {
-            Ok((item.vhost()?, item.whole::<exchanges::Declaration>()?.named(item.text("name")?, true)?))
+            Ok((item.vhost()?, item.whole::<exchanges::Declaration>()?.named(item.name("name")?, true)?))
         })?,
         bindings: file.section("bindings", |item| {
-            Ok((item.vhost()?, item.whole::<bindings::Terms>()?.between(item.text("source")?, target(item)?)))
+            Ok((item.vhost()?, item.whole::<bindings::Declaration>()?.between(item.name("source")?, target(item)?)))
         })?,
-    })
+    };
+    Ok(Import { users, definitions })
 }

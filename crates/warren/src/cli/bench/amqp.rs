@@ -19,6 +19,7 @@ use crate::cli::remote::Remote;
 const READ_BYTES: usize = 512 << 10;
 const CONNECTING_AT_ONCE: usize = 64;
 
+/// The benchmark's driver for AMQP.
 pub struct Amqp<'a> {
     remote: &'a Remote,
     password: String,
@@ -115,7 +116,7 @@ impl Driver for Amqp<'_> {
         Ok(publish(wire, load, index).boxed())
     }
 
-    /// It starts on the node after its queue's publisher.
+    /// Connects a consumer, which starts on the node after that of its queue's publisher.
     async fn consumer(&self, load: Arc<Load>, index: usize) -> Result<BoxFuture<'static, Result<()>>> {
         let mut wire = self.connect(&load, index + 1).await?;
         wire.call(&Method::BasicQos { prefetch_size: 0, prefetch_count: load.options.prefetch, global: false }).await?;

@@ -17,6 +17,7 @@ use super::load::{Load, Pacer};
 use crate::cli::remote::{Remote, admin};
 use crate::cli::values::pair;
 
+/// The benchmark's driver for gRPC.
 pub struct Grpc<'a> {
     pub remote: &'a Remote,
     pub password: String,
@@ -72,7 +73,7 @@ impl Driver for Grpc<'_> {
         Ok(publish(self.client(index)?, load, index).boxed())
     }
 
-    /// It starts on the node after its queue's publisher.
+    /// Connects a consumer, which starts on the node after that of its queue's publisher.
     async fn consumer(&self, load: Arc<Load>, index: usize) -> Result<BoxFuture<'static, Result<()>>> {
         Ok(consume(self.client(index + 1)?.consume(load.queue(index), load.options.prefetch.into()), load).boxed())
     }

@@ -19,9 +19,10 @@ use super::{Bench, Routing, per_second};
 /// Bodies are cut from this much noise, so that they do not compress.
 const NOISE_BYTES: usize = 4 << 20;
 
+/// The state that a run's publishers and consumers share: its options, its clock and its measurements.
 pub struct Load {
     pub options: Bench,
-    /// Of the exchange, and the start of every queue's.
+    /// The name of the exchange, and the prefix of every queue's name.
     pub name: String,
     noise: Vec<u8>,
     began: OnceLock<Instant>,
@@ -84,7 +85,7 @@ impl Load {
         self.begin().elapsed().as_micros() as u64
     }
 
-    /// It is also the routing key that reaches the queue.
+    /// The name of a queue, which is also the routing key that reaches it.
     pub fn queue(&self, index: usize) -> String {
         format!("{}.{}", self.name, index % usize::from(self.options.queues))
     }
@@ -93,7 +94,7 @@ impl Load {
         (0..self.options.queues.into()).map(|index| self.queue(index))
     }
 
-    /// The name and the type, unless it is the default exchange.
+    /// The exchange's name and type, unless it is the default exchange.
     pub fn exchange(&self) -> Option<(&str, &str)> {
         match self.options.routing {
             Routing::Direct => None,
@@ -106,7 +107,7 @@ impl Load {
         self.deliveries.lock().record(body.try_get_u64().unwrap_or(now_us), now_us);
     }
 
-    /// Confirms and deliveries.
+    /// The numbers of confirms and of deliveries so far.
     pub fn counts(&self) -> (u64, u64) {
         (self.confirms.lock().latencies_us.len(), self.deliveries.lock().latencies_us.len())
     }
@@ -133,11 +134,11 @@ impl Load {
     }
 }
 
-/// One publisher's messages, numbered from 1.
+/// Decides when one publisher sends its messages, which are numbered from 1.
 pub struct Pacer {
     load: Arc<Load>,
     sent: u64,
-    /// When each was due.
+    /// When each unconfirmed message was due, by its number.
     unconfirmed: BTreeMap<u64, u64>,
 }
 
@@ -146,7 +147,7 @@ impl Pacer {
         Self { load, sent: 0, unconfirmed: BTreeMap::new() }
     }
 
-    /// `None` once it has sent all.
+    /// When the next message is due. `None` once all are sent.
     fn next_due_us(&self) -> Option<u64> {
         let options = &self.load.options;
         let due_us = options.rate.map_or_else(|| self.load.now_us(), |rate| self.sent * 1_000_000 / u64::from(rate));

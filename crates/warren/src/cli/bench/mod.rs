@@ -83,9 +83,9 @@ pub struct Bench {
     idle_connections: u32,
 }
 
-/// One protocol. An index picks a node and a queue.
+/// Runs the benchmark over one protocol. An index picks a node and a queue.
 trait Driver {
-    /// Returns any figures that it has measured on the way.
+    /// Prepares the broker for the run. Returns any figures that it has measured on the way.
     async fn set_up(&mut self, load: &Load) -> Result<Vec<(&'static str, Json)>>;
     async fn tear_down(&mut self, load: &Load) -> Result<()>;
     /// Connects, and returns the work.

@@ -10,12 +10,14 @@ use warren_core::message::{Table, Value};
 const FRAME_BYTES: u32 = 131_072;
 const CHANNEL: u16 = 1;
 
+/// A minimal AMQP connection with one channel.
 pub struct Wire {
     socket: TcpStream,
     input: BytesMut,
     output: Vec<u8>,
 }
 
+/// A method or a message body that the broker has sent.
 pub enum Received {
     Method(Method),
     Body(Bytes),
@@ -57,7 +59,7 @@ impl Wire {
         Ok(())
     }
 
-    /// Dropping the future loses nothing.
+    /// Reads more from the socket. Dropping the future loses nothing.
     pub async fn read(&mut self, room: usize) -> Result<()> {
         if self.input.capacity() - self.input.len() < room / 4 {
             self.input.reserve(room);
@@ -68,7 +70,7 @@ impl Wire {
         }
     }
 
-    /// The next of what has been read.
+    /// Takes the next method or body from what has been read.
     pub fn take(&mut self) -> Result<Option<Received>> {
         while let Some(Frame { kind, payload, .. }) = Frame::take(&mut self.input, FRAME_BYTES)? {
             match kind {
@@ -98,7 +100,7 @@ impl Wire {
         self.reply().await
     }
 
-    /// For methods that ask for no reply. Waits until all are done.
+    /// Sends methods that ask for no reply, and waits until all are done.
     pub async fn send_all(&mut self, methods: impl Iterator<Item = Method>) -> Result<()> {
         methods.for_each(|method| self.send(&method));
         self.call(&Method::BasicQos { prefetch_size: 0, prefetch_count: 0, global: false }).await

@@ -1,0 +1,72 @@
+//! What a connection needs from the broker. The tests put a recorder in the broker's place.
+
+use warren_broker::{Flush, Incoming, Session};
+use warren_core::command::{Publish, Request};
+use warren_core::spec::ReplyAddress;
+use warren_core::{Epoch, Error, Serial, Version, VhostName};
+
+/// Takes a connection's requests. No method waits: results come back as events. [`Session`] describes each method.
+pub(crate) trait Backend {
+    fn vhost(&self) -> &VhostName;
+    fn epoch(&self) -> Epoch;
+    /// The version that the cluster has switched to.
+    fn cluster_version(&self) -> Version;
+    fn is_backpressured(&self) -> bool;
+    fn next_serial(&self) -> Serial;
+    fn check_size(&self, bytes: u64) -> Result<(), Error>;
+    fn prepare(&mut self, message: Incoming, replies: Option<ReplyAddress>) -> Result<Publish, Error>;
+    fn open_channel(&mut self, number: u16) -> Serial;
+    fn request_with(&mut self, flush: Flush, channel: Serial, request: Request) -> Result<(), Error>;
+    fn refill(&mut self, cost: u64);
+    fn close(&mut self);
+
+    fn request(&mut self, channel: Serial, request: Request) -> Result<(), Error> {
+        self.request_with(Flush::Now, channel, request)
+    }
+}
+
+impl Backend for Session {
+    fn vhost(&self) -> &VhostName {
+        Session::vhost(self)
+    }
+
+    fn epoch(&self) -> Epoch {
+        Session::epoch(self)
+    }
+
+    fn cluster_version(&self) -> Version {
+        self.broker().version()
+    }
+
+    fn is_backpressured(&self) -> bool {
+        Session::is_backpressured(self)
+    }
+
+    fn next_serial(&self) -> Serial {
+        Session::next_serial(self)
+    }
+
+    fn check_size(&self, bytes: u64) -> Result<(), Error> {
+        Session::check_size(self, bytes)
+    }
+
+    fn prepare(&mut self, message: Incoming, replies: Option<ReplyAddress>) -> Result<Publish, Error> {
+        Session::prepare(self, message, replies)
+    }
+
+    fn open_channel(&mut self, number: u16) -> Serial {
+        Session::open_channel(self, number)
+    }
+
+    fn request_with(&mut self, flush: Flush, channel: Serial, request: Request) -> Result<(), Error> {
+        Session::request_with(self, flush, channel, request)
+    }
+
+    fn refill(&mut self, cost: u64) {
+        Session::refill(self, cost);
+    }
+
+    fn close(&mut self) {
+        Session::close(self);
+    }
+}

@@ -1,0 +1,128 @@
+//! The cluster's members, name, version and backups.
+
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use warren_core::command::Administration;
+use warren_core::effect::Change;
+use warren_core::spec::UserTag;
+use warren_core::{Error, Name, NodeId, Version, VhostName, operation};
+use warren_raft::{MemberView, Role};
+
+use super::Admin;
+use crate::Alarms;
+use crate::cluster::{Build, NodeReport};
+
+/// The cluster, as the node that answers sees it.
+pub struct ClusterStatus {
+    pub name: Option<Name>,
+    /// The node that answers.
+    pub node: NodeId,
+    pub is_ready: bool,
+    pub term: u64,
+    pub members: Vec<MemberStatus>,
+    pub version: Version,
+    pub can_roll_back: bool,
+}
+
+/// A member's place in the cluster, and what it last said of itself.
+pub struct MemberStatus {
+    pub node: NodeId,
+    pub address: String,
+    pub role: Role,
+    pub is_reachable: bool,
+    /// The index of the last log entry that it has applied.
+    pub applied: u64,
+    pub alarms: Alarms,
+    pub build: Option<Build>,
+}
+
+impl Admin {
+    pub fn cluster_name(&self) -> Result<Option<Name>, Error> {
+        self.require(UserTag::Management)?;
+        Ok(self.broker.cluster_name())
+    }
+
+    pub async fn name_cluster(&self, name: Name) -> Result<Change, Error> {
+        self.administer_as(UserTag::Administrator, Administration::NameCluster(name)).await
+    }
+
+    pub fn cluster_status(&self) -> Result<ClusterStatus, Error> {
+        self.require(UserTag::Monitoring)?;
+        Ok(self.current_status())
+    }
+
+    /// Lists the members, with their use of resources.
+    pub fn node_reports(&self) -> Result<Vec<NodeReport>, Error> {
+        self.require(UserTag::Monitoring)?;
+        Ok(self.broker.node_reports())
+    }
+
+    /// Whether the cluster would lose its majority without this node.
+    pub fn is_quorum_critical(&self) -> bool {
+        let mut voters = self.broker.node_reports();
+        voters.retain(|member| member.role != Role::Learner);
+        let others = voters.iter().filter(|voter| voter.node != self.broker.node_id() && voter.running.is_some());
+        // As in RabbitMQ, a lone node passes: no other could ever stand in for it.
+        voters.len() > 1 && 2 * others.count() <= voters.len()
+    }
+
+    /// The open AMQP connections and gRPC streams of this node.
+    pub fn node_connection_count(&self) -> i64 {
+        crate::metrics::METRICS.connections.get()
+    }
+
+    /// Passes once a request in the virtual host has gone through the log.
+    pub async fn check_alive(&self, vhost: &VhostName) -> Result<(), Error> {
+        self.session(vhost)?.call(operation::barrier()).await
+    }
+
+    pub async fn remove_member(&self, node: NodeId) -> Result<ClusterStatus, Error> {
+        self.require(UserTag::Administrator)?;
+        self.broker.remove_member(node).await?;
+        Ok(self.current_status())
+    }
+
+    /// Makes another voter the leader. With no `to`, the leader chooses one.
+    pub async fn transfer_leadership(&self, to: Option<NodeId>) -> Result<ClusterStatus, Error> {
+        self.require(UserTag::Administrator)?;
+        self.broker.transfer_leadership(to).await?;
+        Ok(self.current_status())
+    }
+
+    pub async fn finish_upgrade(&self) -> Result<ClusterStatus, Error> {
+        self.require(UserTag::Administrator)?;
+        self.broker.finish_upgrade().await?;
+        Ok(self.current_status())
+    }
+
+    /// Returns the parts of a backup file.
+    pub async fn backup(&self) -> Result<BoxStream<'static, Bytes>, Error> {
+        self.require(UserTag::Administrator)?;
+        self.broker.backup().await
+    }
+
+    fn current_status(&self) -> ClusterStatus {
+        let broker = &self.broker;
+        ClusterStatus {
+            name: broker.cluster_name(),
+            node: broker.node_id(),
+            is_ready: broker.is_ready(),
+            term: broker.term(),
+            members: broker.members().into_iter().map(|member| self.member_status(member)).collect(),
+            version: broker.version(),
+            can_roll_back: broker.can_roll_back(),
+        }
+    }
+
+    fn member_status(&self, member: MemberView) -> MemberStatus {
+        MemberStatus {
+            is_reachable: member.peer_status.current().is_some(),
+            applied: member.peer_status.status.as_ref().map_or(0, |(_, status)| status.applied),
+            alarms: self.broker.alarms_of(&member).unwrap_or_default(),
+            build: Build::of(&member),
+            node: member.node,
+            role: member.role,
+            address: member.address,
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! The administration API: typed operations that authorise their caller, and return owned views.
+//!
+//! Every rule of who may see or change what is here, so that it is the same on all fronts.
+
+mod bindings;
+mod clients;
+mod cluster;
+mod definitions;
+mod exchanges;
+mod messages;
+mod overview;
+mod policies;
+mod queues;
+mod users;
+mod vhosts;
+
+use std::sync::Arc;
+
+use warren_core::command::Administration;
+use warren_core::effect::Change;
+use warren_core::spec::UserTag;
+use warren_core::{Error, ErrorKind, Machine, UserName, VhostName};
+
+pub use bindings::BindingView;
+pub use clients::ConnectionFilter;
+pub use cluster::{ClusterStatus, MemberStatus};
+pub use definitions::{ClusterExport, Export, Import};
+pub use messages::{BROWSED_MESSAGES, BrowsedPage, RedriveProgress, RedriveSelection};
+pub use overview::{Churn, Overview};
+pub use policies::{Parameters, PolicyView};
+pub use users::{NewUser, Password, PermissionsView};
+pub use vhosts::VhostView;
+
+use crate::{Broker, CallSession, Login};
+
+/// The broker as one logged-in user may administer it. Each method checks that user's tags and permissions.
+#[derive(Clone)]
+pub struct Admin {
+    broker: Arc<Broker>,
+    login: Login,
+}
+
+/// The virtual hosts that a list covers.
+#[derive(Clone, Debug)]
+pub enum VhostScope {
+    /// All that the user may see.
+    Visible,
+    /// One, which is an error if the user may not see it.
+    Only(VhostName),
+}
+
+/// A part of a list that is in the order of its names.
+#[derive(Clone, Debug)]
+pub struct ListRange {
+    /// The name after which the part begins. Empty means from the start.
+    pub after: String,
+    pub limit: usize,
+}
+
+impl Broker {
+    /// Returns the administration API for a user.
+    pub fn admin(self: &Arc<Self>, login: Login) -> Admin {
+        Admin { broker: self.clone(), login }
+    }
+}
+
+impl Admin {
+    pub fn login(&self) -> &Login {
+        &self.login
+    }
+
+    pub fn user_name(&self) -> &UserName {
+        self.login.user()
+    }
+
+    /// Passes if the user has the tag, or one that includes it. A front may ask this before it reads a long request.
+    pub fn require(&self, tag: UserTag) -> Result<(), Error> {
+        if self.has_role(tag) {
+            return Ok(());
+        }
+        let text = format!("user '{}' does not have the tag '{}'", self.user_name(), tag.as_str());
+        Err(ErrorKind::AccessRefused.because(text))
+    }
+
+    /// Passes if the virtual host exists and the user may see it.
+    pub fn check_visible(&self, vhost: &str) -> Result<(), Error> {
+        self.broker.check_access(&self.login, vhost, &[UserTag::Administrator, UserTag::Monitoring])
+    }
+
+    /// Whether the user has a tag's powers. `administrator` includes every tag, and the other roles `management`.
+    fn has_role(&self, role: UserTag) -> bool {
+        let has = |tag: UserTag| self.broker.has_tag(&self.login, tag);
+        let is_included =
+            matches!(role, UserTag::Management) && (has(UserTag::Monitoring) || has(UserTag::Policymaker));
+        is_included || has(role) || has(UserTag::Administrator)
+    }
+
+    /// Whether the user sees every virtual host, and the connections of other users.
+    fn sees_everything(&self) -> bool {
+        self.has_role(UserTag::Monitoring)
+    }
+
+    fn vhost_names(&self, scope: &VhostScope) -> Result<Vec<VhostName>, Error> {
+        if let VhostScope::Only(vhost) = scope {
+            self.check_visible(vhost)?;
+            return Ok(vec![vhost.clone()]);
+        }
+        let access = self.broker.access();
+        let sees_everything = self.sees_everything();
+        let is_visible = |vhost: &&VhostName| sees_everything || access.permissions(vhost, self.user_name()).is_some();
+        Ok(access.vhost_names().filter(is_visible).cloned().collect())
+    }
+
+    /// Copies rows from each virtual host in the scope, all at one moment.
+    async fn gather<R: Send + 'static>(
+        &self,
+        scope: &VhostScope,
+        rows: impl Fn(&Machine, &VhostName) -> Vec<R> + Send + 'static,
+    ) -> Result<Vec<R>, Error> {
+        let vhosts = self.vhost_names(scope)?;
+        let gather = move |machine: &Machine| vhosts.iter().flat_map(|vhost| rows(machine, vhost)).collect::<Vec<R>>();
+        Ok(self.broker.query(gather).await)
+    }
+
+    /// Reads from one virtual host, if the user may see it.
+    async fn read_vhost<T: Send + 'static>(
+        &self,
+        vhost: &VhostName,
+        read: impl FnOnce(&Machine, &VhostName) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        self.check_visible(vhost)?;
+        let vhost = vhost.clone();
+        Ok(self.broker.query(move |machine: &Machine| read(machine, &vhost)).await)
+    }
+
+    /// Opens a session, which checks each operation against the user's permissions in the virtual host.
+    fn session(&self, vhost: &VhostName) -> Result<CallSession, Error> {
+        self.broker.open_call(&self.login, vhost.clone())
+    }
+
+    /// Makes a change that takes a tag.
+    async fn administer_as(&self, tag: UserTag, administration: Administration) -> Result<Change, Error> {
+        self.require(tag)?;
+        self.broker.administer(administration).await
+    }
+}

@@ -1,0 +1,58 @@
+//! Listing, declaring, changing and deleting queues.
+
+use warren_core::command::QueueChange;
+use warren_core::effect::Change;
+use warren_core::error::Cause;
+use warren_core::spec::{DeleteConditions, PurgeScope, QueueSpec};
+use warren_core::view::QueueView;
+use warren_core::{Error, QueueName, Resource, VhostName, operation};
+
+use super::{Admin, ListRange, VhostScope};
+use crate::names::check_new_queue;
+
+impl Admin {
+    pub async fn queues(&self, scope: &VhostScope) -> Result<Vec<QueueView>, Error> {
+        self.gather(scope, |machine, vhost| machine.queues_in(vhost, "").collect()).await
+    }
+
+    pub async fn queue_page(&self, vhost: &VhostName, range: ListRange) -> Result<Vec<QueueView>, Error> {
+        self.read_vhost(vhost, move |machine, vhost| machine.queues_in(vhost, &range.after).take(range.limit).collect())
+            .await
+    }
+
+    pub async fn queue(&self, vhost: &VhostName, name: &QueueName) -> Result<QueueView, Error> {
+        let found = self.find_queue(vhost, name.clone()).await?;
+        found.ok_or_else(|| Cause::NotFound(Resource::queue(vhost, name)).into())
+    }
+
+    /// Declares a queue, and says whether that has created it.
+    pub async fn declare_queue(&self, vhost: &VhostName, spec: QueueSpec) -> Result<Change, Error> {
+        let earlier = self.find_queue(vhost, spec.name.clone()).await?;
+        check_new_queue(vhost, &spec.name)?;
+        self.session(vhost)?.call(operation::declare_queue(spec)).await?;
+        Ok(if earlier.is_some() { Change::Updated } else { Change::Created })
+    }
+
+    pub async fn change_queue(&self, vhost: &VhostName, change: QueueChange) -> Result<(), Error> {
+        self.session(vhost)?.call(operation::change_queue(change)).await
+    }
+
+    /// Purges a queue, and returns how many messages that has removed.
+    pub async fn purge_queue(&self, vhost: &VhostName, name: QueueName, scope: PurgeScope) -> Result<u64, Error> {
+        self.session(vhost)?.call(operation::purge_queue(name, scope)).await
+    }
+
+    /// Deletes a queue, and returns how many messages that has removed.
+    pub async fn delete_queue(
+        &self,
+        vhost: &VhostName,
+        name: QueueName,
+        conditions: DeleteConditions,
+    ) -> Result<u64, Error> {
+        self.session(vhost)?.call(operation::delete_queue(name, conditions)).await
+    }
+
+    async fn find_queue(&self, vhost: &VhostName, name: QueueName) -> Result<Option<QueueView>, Error> {
+        self.read_vhost(vhost, move |machine, vhost| machine.queue(vhost, &name)).await
+    }
+}

@@ -1,0 +1,150 @@
+//! Users and their permissions, which only administrators may see or change.
+
+use warren_core::command::Administration;
+use warren_core::effect::Change;
+use warren_core::error::Cause;
+use warren_core::limits::PASSWORD_BYTES;
+use warren_core::spec::{PasswordHash, Permissions, User, UserTag};
+use warren_core::{Access, Error, ErrorKind, Name, UserName, VhostName};
+
+use super::{Admin, ListRange, VhostScope};
+use crate::Broker;
+
+/// A user's password, as a client gives it. It has no `Debug`, so that it cannot reach the log.
+#[derive(Clone)]
+pub enum Password {
+    /// The user cannot log in.
+    None,
+    /// The broker hashes it. Empty text is no password.
+    Plain(String),
+    Hashed(PasswordHash),
+}
+
+/// A user to create or replace.
+#[derive(Clone)]
+pub struct NewUser {
+    pub name: UserName,
+    pub password: Password,
+    pub tags: Vec<Name>,
+}
+
+impl NewUser {
+    /// Checks the password's length, and hashes it within the node's limit on Argon2 runs.
+    pub(super) async fn hashed(self, broker: &Broker) -> Result<User, Error> {
+        let password = match self.password {
+            Password::None => None,
+            Password::Plain(text) if text.is_empty() => None,
+            Password::Plain(text) if text.len() > PASSWORD_BYTES => {
+                return Err(ErrorKind::Invalid.because(format!("a password may have at most {PASSWORD_BYTES} bytes")));
+            }
+            Password::Plain(text) => Some(broker.hash_password(text).await),
+            Password::Hashed(hash) => Some(hash),
+        };
+        Ok(User { name: self.name, password, tags: self.tags })
+    }
+}
+
+/// One user's permissions in one virtual host.
+#[derive(Clone, Debug)]
+pub struct PermissionsView {
+    pub vhost: VhostName,
+    pub user: UserName,
+    pub permissions: Permissions,
+}
+
+pub(super) fn permissions_in(access: &Access, vhost: &VhostName, after: &str) -> impl Iterator<Item = PermissionsView> {
+    access.permissions_in(vhost, after).map(move |(user, permissions)| PermissionsView {
+        vhost: vhost.clone(),
+        user: user.clone(),
+        permissions: permissions.clone(),
+    })
+}
+
+impl Admin {
+    /// The tags of the user who has logged in, unless that user has been deleted since.
+    pub fn own_tags(&self) -> Option<Vec<Name>> {
+        self.broker.access().user(self.user_name()).map(|user| user.tags.clone())
+    }
+
+    pub fn users(&self) -> Result<Vec<User>, Error> {
+        Ok(self.administrators_access()?.users("").cloned().collect())
+    }
+
+    pub fn user_page(&self, range: ListRange) -> Result<Vec<User>, Error> {
+        Ok(self.administrators_access()?.users(&range.after).take(range.limit).cloned().collect())
+    }
+
+    pub fn users_without_permissions(&self) -> Result<Vec<User>, Error> {
+        let access = self.administrators_access()?;
+        let has_none = |user: &&User| access.vhost_names().all(|vhost| access.permissions(vhost, &user.name).is_none());
+        Ok(access.users("").filter(has_none).cloned().collect())
+    }
+
+    pub fn user(&self, name: &UserName) -> Result<User, Error> {
+        self.administrators_access()?.user(name).cloned().ok_or_else(|| Cause::UnknownUser(name.clone()).into())
+    }
+
+    pub async fn put_user(&self, user: NewUser) -> Result<Change, Error> {
+        self.require(UserTag::Administrator)?;
+        let user = user.hashed(&self.broker).await?;
+        self.broker.administer(Administration::PutUser(user)).await
+    }
+
+    /// Creates or updates a user, and leaves the password unchanged.
+    pub async fn put_user_tags(&self, user: UserName, tags: Vec<Name>) -> Result<Change, Error> {
+        self.administer_as(UserTag::Administrator, Administration::PutUserTags { user, tags }).await
+    }
+
+    pub async fn delete_user(&self, name: UserName) -> Result<(), Error> {
+        self.administer_as(UserTag::Administrator, Administration::DeleteUser(name)).await.map(drop)
+    }
+
+    /// Deletes those of the users that exist. The caller may be one of them, so it is authorised only once.
+    pub async fn delete_users(&self, names: Vec<UserName>) -> Result<(), Error> {
+        self.require(UserTag::Administrator)?;
+        for name in names {
+            match self.broker.administer(Administration::DeleteUser(name)).await {
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub fn permissions(&self, scope: &VhostScope) -> Result<Vec<PermissionsView>, Error> {
+        let access = self.administrators_access()?;
+        let vhosts = self.vhost_names(scope)?;
+        Ok(vhosts.iter().flat_map(|vhost| permissions_in(&access, vhost, "")).collect())
+    }
+
+    /// Lists some of the permissions in a virtual host, by user.
+    pub fn permissions_page(&self, vhost: &VhostName, range: ListRange) -> Result<Vec<PermissionsView>, Error> {
+        let access = self.administrators_access()?;
+        self.check_visible(vhost)?;
+        Ok(permissions_in(&access, vhost, &range.after).take(range.limit).collect())
+    }
+
+    pub fn find_permissions(&self, vhost: VhostName, user: UserName) -> Result<Option<PermissionsView>, Error> {
+        let found = self.administrators_access()?.permissions(&vhost, &user).cloned();
+        Ok(found.map(|permissions| PermissionsView { vhost, user, permissions }))
+    }
+
+    pub async fn put_permissions(
+        &self,
+        vhost: VhostName,
+        user: UserName,
+        permissions: Permissions,
+    ) -> Result<Change, Error> {
+        self.administer_as(UserTag::Administrator, Administration::PutPermissions { vhost, user, permissions }).await
+    }
+
+    pub async fn delete_permissions(&self, vhost: VhostName, user: UserName) -> Result<(), Error> {
+        self.administer_as(UserTag::Administrator, Administration::DeletePermissions { vhost, user }).await.map(drop)
+    }
+
+    /// Returns all users and permissions, if the caller is an administrator.
+    fn administrators_access(&self) -> Result<Access, Error> {
+        self.require(UserTag::Administrator)?;
+        Ok(self.broker.access())
+    }
+}

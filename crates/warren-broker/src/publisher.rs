@@ -1,0 +1,165 @@
+//! Publishing with confirms, for fronts whose clients have no channels of their own.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use futures::future::OptionFuture;
+use tokio::sync::watch;
+use warren_core::command::{ClientInfo, Publish, Request};
+use warren_core::effect::{ChannelEvent, Outcome};
+use warren_core::{Error, ErrorKind, VhostName};
+use warren_raft::Flush;
+
+use crate::call_session::channel_event;
+use crate::metrics::METRICS;
+use crate::{Alarms, Broker, CallSession, ChannelMetrics, Incoming, Login};
+
+/// A client that takes no outcomes may publish no more, past this many.
+const UNTAKEN_OUTCOMES: usize = 4 * Publisher::MESSAGES_PER_BATCH;
+
+/// Publishes to one virtual host: a single message, or a stream of batches whose outcomes come back in order.
+pub struct Publisher {
+    call: CallSession,
+    alarms: watch::Receiver<Alarms>,
+    /// Whether there was an alarm at the last flush.
+    blocked: bool,
+    /// How many messages each unanswered batch has.
+    batch_sizes: VecDeque<usize>,
+    outcomes: VecDeque<Outcome>,
+    /// Only a stream counts as a channel.
+    _metrics: Option<ChannelMetrics>,
+}
+
+/// A message that has passed its checks, and can go in a batch.
+pub struct PreparedMessage(Publish);
+
+impl PreparedMessage {
+    /// Makes the message persistent, whatever its properties say.
+    pub fn make_persistent(&mut self) {
+        self.0.persistent = true;
+    }
+
+    /// Sets the delay, in place of any that its headers give.
+    pub fn set_delay_ms(&mut self, delay_ms: u64) {
+        self.0.delay_ms = delay_ms;
+    }
+}
+
+impl Broker {
+    /// Fails while an alarm blocks publishing.
+    pub fn check_publishing(&self) -> Result<(), Error> {
+        let reason = self.alarms().borrow().reason();
+        match reason {
+            Some(reason) => Err(ErrorKind::Exhausted.because(format!("publishing is blocked: a node is {reason}"))),
+            None => Ok(()),
+        }
+    }
+
+    /// Waits until no alarm blocks publishing.
+    pub async fn wait_until_unblocked(&self) {
+        let mut alarms = self.alarms();
+        alarms.wait_for(|alarms| alarms.reason().is_none()).await.map(drop).ok();
+    }
+
+    /// Opens a [`Publisher`], whether or not there is an alarm.
+    pub fn publisher(self: &Arc<Self>, login: &Login, vhost: VhostName) -> Result<Publisher, Error> {
+        Ok(Publisher {
+            call: self.open_call(login, vhost)?,
+            alarms: self.alarms(),
+            blocked: false,
+            batch_sizes: VecDeque::new(),
+            outcomes: VecDeque::new(),
+            _metrics: None,
+        })
+    }
+}
+
+impl Publisher {
+    /// The most messages that a front should put in one batch.
+    pub const MESSAGES_PER_BATCH: usize = 65_536;
+
+    pub fn vhost(&self) -> &VhostName {
+        self.call.session.vhost()
+    }
+
+    /// Has the client show in lists and metrics, as a connection with one publishing channel.
+    pub fn set_client_info(&mut self, client: ClientInfo) {
+        self.call.session.set_client_info(client);
+        let mut metrics = ChannelMetrics::open();
+        metrics.mark_publisher();
+        self._metrics = Some(metrics);
+    }
+
+    /// Publishes one message, and waits for its outcome. No batch may be under way.
+    pub async fn publish_one(&mut self, message: Incoming) -> Result<Outcome, Error> {
+        let PreparedMessage(publish) = self.prepare(message)?;
+        self.call.request(Request::Publish(publish))?;
+        METRICS.to_confirm.inc();
+        loop {
+            if let ChannelEvent::Published { outcome, count } = self.call.next().await? {
+                METRICS.count_confirmed(outcome, count);
+                return Ok(outcome);
+            }
+        }
+    }
+
+    /// Checks a message's size and properties.
+    pub fn prepare(&mut self, message: Incoming) -> Result<PreparedMessage, Error> {
+        self.call.session.prepare(message, None).map(PreparedMessage)
+    }
+
+    /// Adds a batch for the next flush. If the user may not publish one of its messages, none is published.
+    pub fn submit(&mut self, batch: Vec<PreparedMessage>) -> Result<(), Error> {
+        let size = batch.len();
+        let requests = batch.into_iter().map(|message| Request::Publish(message.0)).collect();
+        self.call.request_all(Flush::Now, requests)?;
+        METRICS.to_confirm.inc_by(size as u64);
+        self.batch_sizes.push_back(size);
+        Ok(())
+    }
+
+    /// Sends the submitted batches on, and brings [`Self::has_room`] up to date.
+    pub fn flush(&mut self) {
+        self.call.session.flush();
+        self.blocked = self.alarms.borrow_and_update().reason().is_some();
+    }
+
+    /// Whether the front may read another batch from its client.
+    pub fn has_room(&self) -> bool {
+        let untaken = self.outcomes.len() + self.batch_sizes.len();
+        !self.blocked && !self.call.session.must_wait() && untaken < UNTAKEN_OUTCOMES
+    }
+
+    /// Waits until there may be new outcomes, or room. It is cancel-safe. Outcomes from before an error can be taken.
+    pub async fn progress(&mut self) -> Result<(), Error> {
+        let backpressure = OptionFuture::from(self.call.session.backpressure());
+        tokio::select! {
+            biased;
+            event = self.call.events.next() => {
+                if let Some(ChannelEvent::Published { outcome, count }) = channel_event(event)? {
+                    METRICS.count_confirmed(outcome, count);
+                    self.outcomes.extend(std::iter::repeat_n(outcome, count as usize));
+                }
+            }
+            Some(()) = backpressure => {}
+            _ = self.alarms.changed(), if self.blocked => {}
+        }
+        Ok(())
+    }
+
+    /// Whether the outcomes of every batch have been taken.
+    pub fn is_idle(&self) -> bool {
+        self.batch_sizes.is_empty()
+    }
+
+    /// Whether every message of the oldest batch has its outcome.
+    pub fn has_outcomes(&self) -> bool {
+        self.batch_sizes.front().is_some_and(|size| *size <= self.outcomes.len())
+    }
+
+    /// Takes the outcomes of the oldest batch. [`Self::has_outcomes`] must hold.
+    pub fn take_outcomes(&mut self) -> impl Iterator<Item = Outcome> {
+        let size = self.batch_sizes.pop_front().unwrap_or(0);
+        self.outcomes.drain(..size)
+    }
+}

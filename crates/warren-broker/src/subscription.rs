@@ -1,0 +1,179 @@
+//! A streaming consumer, for fronts whose clients have no channels of their own.
+
+use std::collections::VecDeque;
+
+use futures::future::OptionFuture;
+use warren_core::command::{ClientInfo, Consume, ConsumerKind, ReceiptAction, Request, Settlement};
+use warren_core::effect::{ChannelEvent, Delivery, Event};
+use warren_core::message::{Table, Value};
+use warren_core::{Error, QueueName, operation};
+use warren_raft::Flush;
+
+use crate::call_session::channel_event;
+use crate::{CallSession, ChannelMetrics};
+
+/// What a client asks of a [`Subscription`].
+pub struct SubscriptionSpec {
+    pub queue: QueueName,
+    /// Zero is no limit.
+    pub prefetch: u32,
+    pub auto_ack: bool,
+    pub exclusive: bool,
+    pub priority: i32,
+}
+
+/// One consumer of one queue, whose deliveries are settled by receipt. Dropping it requeues what is unacked.
+pub struct Subscription {
+    call: CallSession,
+    queue: QueueName,
+    /// The deliveries that the front has yet to take. The delivery window bounds them.
+    unsent: VecDeque<Delivery>,
+    /// Acks are urgent while the consumer is short of credit.
+    ack_flush: Flush,
+    stopping: bool,
+    _metrics: ChannelMetrics,
+}
+
+/// Whether a [`Subscription`] goes on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SubscriptionState {
+    Running,
+    /// It was asked to stop, and every settlement before that is done.
+    Stopped,
+    /// The broker has ended it. [`Subscription::cancellation`] says why.
+    Cancelled,
+}
+
+fn log(queue: &str, message: &str) {
+    tracing::info_span!("queue", queue).in_scope(|| tracing::info!("{message}"));
+}
+
+impl CallSession {
+    /// Starts a consumer. With `client`, it shows in the list of connections.
+    pub async fn subscribe(
+        mut self,
+        spec: SubscriptionSpec,
+        client: Option<ClientInfo>,
+    ) -> Result<Subscription, Error> {
+        let SubscriptionSpec { queue, prefetch, auto_ack, exclusive, priority } = spec;
+        if let Some(client) = client {
+            self.session.set_client_info(client);
+        }
+        let metrics = ChannelMetrics::open();
+        let consumer = self.session.next_serial();
+        let consume = Consume {
+            consumer,
+            queue: queue.clone(),
+            tag: format!("grpc-{consumer}").into(),
+            prefetch,
+            auto_ack,
+            exclusive,
+            arguments: Table::from_iter((priority != 0).then_some(("x-priority", Value::I32(priority)))),
+            kind: ConsumerKind::Stream,
+        };
+        self.call(operation::consume(consume)).await?;
+        log(&queue, "consumer started");
+        Ok(Subscription {
+            call: self,
+            queue,
+            unsent: VecDeque::new(),
+            ack_flush: Flush::Now,
+            stopping: false,
+            _metrics: metrics,
+        })
+    }
+}
+
+impl Subscription {
+    /// Sends settlements and credit on, and brings [`Self::has_room`] up to date.
+    pub fn flush(&mut self) {
+        self.call.session.flush();
+    }
+
+    /// Whether the front may read more settlements from its client.
+    pub fn has_room(&self) -> bool {
+        !self.call.session.must_wait()
+    }
+
+    /// Waits until there may be new deliveries, or room. It is cancel-safe.
+    pub async fn progress(&mut self) -> Result<SubscriptionState, Error> {
+        let backpressure = OptionFuture::from(self.call.session.backpressure());
+        let mut next = tokio::select! {
+            biased;
+            event = self.call.events.next() => Some(event),
+            Some(()) = backpressure => None,
+        };
+        while let Some(event) = next {
+            let state = self.handle_event(event)?;
+            if state != SubscriptionState::Running {
+                return Ok(state);
+            }
+            next = self.call.events.ready();
+        }
+        Ok(SubscriptionState::Running)
+    }
+
+    fn handle_event(&mut self, event: Event) -> Result<SubscriptionState, Error> {
+        if matches!(event, Event::Closed(None)) {
+            return Ok(SubscriptionState::Stopped);
+        }
+        match channel_event(event)? {
+            Some(ChannelEvent::Delivered { delivery, .. }) if !self.stopping => {
+                self.ack_flush = if delivery.spare_credit { Flush::Deferred } else { Flush::Now };
+                self.unsent.push_back(delivery);
+            }
+            Some(ChannelEvent::Cancelled(_)) => {
+                log(&self.queue, "consumer cancelled");
+                return Ok(SubscriptionState::Cancelled);
+            }
+            _ => {}
+        }
+        Ok(SubscriptionState::Running)
+    }
+
+    pub fn has_deliveries(&self) -> bool {
+        !self.unsent.is_empty()
+    }
+
+    /// Takes deliveries that the front is about to send: up to `max_bytes` of them, or one that is larger.
+    ///
+    /// `convert` gets each with its `ack_id`. With auto-ack there is none, and the message is gone from here on.
+    pub fn take_deliveries<T>(
+        &mut self,
+        max_bytes: u64,
+        mut convert: impl FnMut(&Delivery, Option<String>) -> T,
+    ) -> Result<Vec<T>, Error> {
+        let mut taken = Vec::with_capacity(self.unsent.len());
+        let mut bytes = 0;
+        while let Some(delivery) = self.unsent.pop_front_if(|next| bytes == 0 || bytes + next.cost <= max_bytes) {
+            bytes += delivery.cost;
+            let ack_id = if delivery.auto_ack {
+                self.call.request(Request::Written(delivery.tag))?;
+                None
+            } else {
+                Some(self.call.ack_id(&self.queue, &delivery))
+            };
+            taken.push(convert(&delivery, ack_id));
+        }
+        self.call.session.refill(bytes);
+        Ok(taken)
+    }
+
+    /// Settles deliveries with the next flush. An `ack_id` that is stale is ignored.
+    pub fn settle(&mut self, ack_ids: &[String], action: ReceiptAction) -> Result<(), Error> {
+        let flush = if action == ReceiptAction::Settle(Settlement::Ack) { self.ack_flush } else { Flush::Now };
+        self.call.submit_receipts(ack_ids, action, flush).map(drop)
+    }
+
+    /// Stops deliveries, and requeues what is unacked. [`SubscriptionState::Stopped`] follows.
+    pub fn stop(&mut self) {
+        self.unsent.clear();
+        self.stopping = true;
+        self.call.session.close();
+    }
+
+    /// Finds out why the broker has cancelled the consumer.
+    pub async fn cancellation(self) -> Error {
+        self.call.cancellation(self.queue).await
+    }
+}

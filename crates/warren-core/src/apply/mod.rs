@@ -1,0 +1,103 @@
+//! What an entry does. This layer has no rules about any owner's own state: it calls across the owners, in order.
+
+mod administration;
+mod import;
+mod migration;
+mod nodes;
+mod publish;
+mod redrive;
+mod requests;
+
+use std::sync::Arc;
+
+use warren_format::{Convert, Version};
+use warren_kv::{Changes, Key, Storage};
+
+pub(crate) use administration::bootstrap;
+pub(crate) use migration::switch_to;
+pub(crate) use nodes::{end_epoch, node_up};
+pub(crate) use requests::execute;
+
+use crate::context::{Budget, Context};
+use crate::epochs::Epochs;
+use crate::sessions::Sessions;
+use crate::storage::Loader;
+use crate::topology::Topology;
+
+/// All the owners.
+pub(crate) struct State {
+    pub cx: Context,
+    pub epochs: Epochs,
+    pub topology: Topology,
+    pub sessions: Sessions,
+    /// Where the migration goes on, while there is one.
+    migrate_from: Option<Key>,
+}
+
+impl State {
+    pub fn load(storage: Arc<dyn Storage>) -> Self {
+        let loader = Loader::new(storage);
+        Self {
+            epochs: Epochs::load(&loader),
+            topology: Topology::load(&loader),
+            sessions: Sessions::load(&loader),
+            migrate_from: loader.field(|root| &root.migrate_from),
+            cx: Context::load(loader),
+        }
+    }
+
+    /// Everything that has changed, with its values written in `version`.
+    pub fn take_changes(&mut self, version: Version) -> Changes {
+        let mut encoder = self.cx.disk.begin_changes(version);
+        self.cx.store(&mut encoder);
+        self.epochs.store(&mut encoder);
+        self.topology.store(&mut encoder);
+        self.sessions.store(&mut encoder);
+        encoder.root.migrate_from = self.migrate_from.to_form();
+        if self.cx.behaviour().stores_version_apart() {
+            encoder.put(Key::VERSION, &self.cx.version);
+        }
+        encoder.finish()
+    }
+
+    pub fn next_deadline_ms(&self) -> Option<u64> {
+        if self.topology.queues.is_busy() || self.sessions.is_busy() || self.migrate_from.is_some() {
+            return Some(self.cx.now_ms);
+        }
+        self.topology.queues.next_deadline_ms().into_iter().chain(self.sessions.next_deadline_ms()).min()
+    }
+}
+
+/// Ends the leases, ack timeouts and unused queues that are due, and schedules the queues whose timers are.
+pub(crate) fn fire_timers(State { cx, topology, sessions, .. }: &mut State) {
+    cx.within_sweep_budget(|cx| sessions.expire_leases(cx, topology));
+    cx.within_sweep_budget(|cx| sessions.requeue_overdue(cx, topology));
+    let mut allowance = Budget::SWEEP;
+    while !allowance.is_spent()
+        && let Some(id) = topology.queues.take_due_timer(cx.now_ms)
+    {
+        allowance.spend(1);
+        if topology.queues[id].unused_at_ms().is_some_and(|at_ms| at_ms <= cx.now_ms) {
+            sessions.delete_queue(cx, topology, id);
+        } else {
+            topology.queues.schedule(id);
+        }
+    }
+}
+
+/// Goes on with work that commands have left, each kind within a budget of its own so that none starves.
+pub(crate) fn sweep(state: &mut State) {
+    let kinds: [fn(&mut State); 7] = [
+        |state| state.sessions.sweep_settlements(&mut state.cx, &mut state.topology),
+        |state| state.sessions.serve_runnable(&mut state.cx, &mut state.topology),
+        |state| state.topology.queues.sweep_trash(&mut state.cx),
+        |state| state.topology.queues.forget_old_ids(&mut state.cx),
+        migration::migrate,
+        |state| state.topology.queues.retry_held_letters(&mut state.cx, &state.topology.catalog),
+        publish::route_due_messages,
+    ];
+    for work in kinds {
+        state.cx.budget = Budget::SWEEP;
+        work(state);
+    }
+}

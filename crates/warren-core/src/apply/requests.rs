@@ -1,0 +1,158 @@
+//! A connection's commands, and the requests on its channels.
+
+use warren_ids::{ConnectionId, QueueName};
+
+use super::{State, administration, publish, redrive};
+use crate::command::{Command, Request};
+use crate::context::DigestCode;
+use crate::effect::{ChannelEvent, During, Event, Reply};
+use crate::error::Error;
+use crate::ids::{Caller, ChannelId, QueueId};
+use crate::sessions::Departure;
+use crate::spec::{DeleteConditions, PurgeScope, QueueSpec, REPLY_TO, ReplyAddress};
+
+pub(crate) fn execute(state: &mut State, id: ConnectionId, command: Command) {
+    let State { cx, topology, sessions, .. } = state;
+    let channel = |serial| ChannelId { epoch: id.epoch, serial };
+    match command {
+        Command::On(serial, request) => {
+            if let Some(caller) = sessions.caller(id, channel(serial)) {
+                handle_request(state, caller, request);
+            }
+        }
+        Command::Open { vhost, user } => {
+            let opened = sessions.open_connection(cx, &topology.catalog, id, vhost, user);
+            cx.outbox.send(id, opened.map_or_else(|error| Event::Closed(Some(error)), |()| Event::Opened));
+        }
+        Command::SetClientInfo(client) => sessions.set_client_info(id, client.into()),
+        Command::Close => sessions.close_connection(cx, topology, id, None),
+        Command::Refill(bytes) => sessions.refill(&mut topology.queues, id, bytes),
+        Command::OpenChannel(serial, number) => sessions.open_channel(cx, id, channel(serial), number),
+        Command::Administer(change) => {
+            let result = administration::administer(state, *change);
+            state.cx.outbox.send(id, Event::Administered(result));
+        }
+    }
+}
+
+/// Answers a request. One that fails ends its channel.
+fn handle_request(state: &mut State, caller: Caller, request: Request) {
+    let during = match &request {
+        Request::Publish(_) | Request::CheckExchange(_) | Request::NoteRoute { .. } => During::Publish,
+        Request::Settle(settle) | Request::CheckSettle(settle) => During::Settle(settle.settlement),
+        _ => During::Call,
+    };
+    let event = match answer(state, caller, request) {
+        Ok(None) => return,
+        Ok(Some(reply)) => ChannelEvent::Replied(reply),
+        Err(error) => {
+            state.cx.update_digest([caller.channel.epoch.0, caller.channel.serial.0, error.kind().digest_code()]);
+            state.sessions.close_channel(&mut state.cx, &mut state.topology, caller.channel, Departure::Chosen);
+            ChannelEvent::Failed { error, during }
+        }
+    };
+    state.cx.outbox.send_on(caller.connection, caller.channel.serial, event);
+}
+
+/// `None` for a request that has no reply, or has sent its own.
+fn answer(state: &mut State, caller: Caller, request: Request) -> Result<Option<Reply>, Error> {
+    let State { cx, topology, sessions, .. } = state;
+    let Caller { channel, vhost, .. } = caller;
+    match request {
+        Request::Publish(message) => return publish::publish(state, caller, message).map(|()| None),
+        Request::Settle(settle) => return sessions.settle(cx, topology, channel, settle).map(|()| None),
+        Request::CheckSettle(settle) => return sessions.check_settle(cx, channel, settle).map(|()| None),
+        Request::CheckExchange(name) => return topology.catalog.exchange_to_publish_to(vhost, &name).map(|_| None),
+        Request::NoteRoute { index, content } => {
+            return publish::note_route(state, caller, index, &content).map(|()| None);
+        }
+        Request::Consume(consume) => return sessions.consume(cx, topology, caller, *consume).map(|()| None),
+        Request::Written(tag) => {
+            sessions.release_written(cx, topology, channel, tag);
+            return Ok(None);
+        }
+
+        Request::Commit { publishes, settles } => return publish::commit(state, caller, publishes, &settles).map(Some),
+        Request::Get { queue, auto_ack } => {
+            let id = topology.accessible_queue(caller, &queue)?;
+            return Ok(Some(sessions.get(cx, topology, channel, id, auto_ack)));
+        }
+        Request::SettleByReceipt(receipts) => {
+            return Ok(Some(sessions.settle_by_receipt(cx, topology, caller, &receipts)));
+        }
+        Request::DeclareQueue(spec) => return declare_queue(state, caller, *spec).map(Some),
+        Request::InspectQueue(name) => return inspect_queue(state, caller, name).map(Some),
+        Request::PurgeQueue(name) => return purge_queue(state, caller, &name, PurgeScope::ReadyAndDelayed).map(Some),
+        Request::PurgeDelayed(name) => return purge_queue(state, caller, &name, PurgeScope::OnlyDelayed).map(Some),
+        Request::Redrive(batch) => {
+            return Ok(Some(Reply::Redriven(Box::new(redrive::redrive(state, caller, &batch)?))));
+        }
+        Request::DeleteQueue { queue, if_unused, if_empty } => {
+            return delete_queue(state, caller, &queue, DeleteConditions { if_unused, if_empty }).map(Some);
+        }
+
+        Request::ConsumeReplies { consumer, secret } => sessions.consume_replies(caller, consumer, secret)?,
+        Request::Cancel(consumer) => sessions.cancel(cx, topology, caller, consumer),
+        Request::SharePrefetch(limit) => sessions.share_prefetch(&mut topology.queues, caller, limit),
+        Request::NotePrefetch(limit) => sessions.note_prefetch(&mut topology.queues, caller, limit),
+        Request::ChangePrefetch(limit) => sessions.change_prefetch(&mut topology.queues, channel, limit),
+        Request::NoteMode(mode) => sessions.note_mode(channel, mode),
+        Request::Recover(settled) => sessions.recover(cx, topology, channel, &settled)?,
+        Request::Lease(lease_ms) => sessions.lease_out(cx, topology, caller, lease_ms)?,
+        Request::ChangeQueue(change) => topology.change_queue(cx, caller, *change)?,
+        Request::DeclareExchange(spec) => topology.declare_exchange(cx, vhost, *spec)?,
+        Request::InspectExchange(name) => topology.catalog.inspect_exchange(vhost, &name)?,
+        Request::DeleteExchange { exchange, if_unused } => {
+            topology.catalog.delete_exchange_if(
+                cx,
+                vhost,
+                &exchange,
+                DeleteConditions { if_unused, if_empty: false },
+            )?;
+        }
+        Request::Bind(spec) => topology.bind(cx, caller, *spec)?,
+        Request::Unbind(spec) => topology.unbind(cx, caller, &spec)?,
+        Request::Barrier => {}
+        Request::Close => sessions.close_channel(cx, topology, channel, Departure::Chosen),
+    }
+    Ok(Some(Reply::Done))
+}
+
+pub(super) fn declare_queue(state: &mut State, caller: Caller, spec: QueueSpec) -> Result<Reply, Error> {
+    let id = state.topology.declare_queue(&mut state.cx, caller, spec)?;
+    if let Some(owner) = state.topology.queues[id].owner() {
+        state.sessions.own_queue(owner, id);
+    }
+    Ok(use_queue(state, id))
+}
+
+fn inspect_queue(state: &mut State, caller: Caller, name: QueueName) -> Result<Reply, Error> {
+    let is_awaited = |address| state.sessions.awaits_replies(caller.vhost, address);
+    if name == REPLY_TO || ReplyAddress::parse(&name).is_some_and(is_awaited) {
+        return Ok(Reply::Queue { name, ready: 0, consumers: 1 });
+    }
+    let id = state.topology.accessible_queue(caller, &name)?;
+    Ok(use_queue(state, id))
+}
+
+/// Counts as a use of the queue, and reports it once its expired messages are gone.
+fn use_queue(State { cx, topology, sessions, .. }: &mut State, id: QueueId) -> Reply {
+    topology.queues.mark_used(cx, id);
+    sessions.serve(cx, topology, id);
+    let queue = &topology.queues[id];
+    Reply::Queue { name: queue.spec().name.clone(), ready: queue.ready(), consumers: queue.consumers().len() as u64 }
+}
+
+fn purge_queue(state: &mut State, caller: Caller, name: &str, scope: PurgeScope) -> Result<Reply, Error> {
+    let id = state.topology.accessible_queue(caller, name)?;
+    Ok(Reply::Removed(state.topology.queues.purge(&mut state.cx, id, scope)))
+}
+
+fn delete_queue(state: &mut State, caller: Caller, name: &str, conditions: DeleteConditions) -> Result<Reply, Error> {
+    let State { cx, topology, sessions, .. } = state;
+    let Some(id) = topology.find_queue(caller, name)? else { return Ok(Reply::Removed(0)) };
+    topology.check_deletable(id, conditions)?;
+    let removed = topology.queues[id].waiting();
+    sessions.delete_queue(cx, topology, id);
+    Ok(Reply::Removed(removed))
+}

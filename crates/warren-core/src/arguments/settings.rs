@@ -1,0 +1,98 @@
+//! What a queue's arguments come to beside a policy.
+
+use warren_format::{Version, convert, state};
+use warren_ids::{ExchangeName, Name};
+use warren_message::{Table, Value};
+
+use super::Arguments;
+use super::retry::Retry;
+use super::table::number;
+use crate::limits;
+use crate::spec::QueueSpec;
+
+/// The delivery limit of a queue that is declared `quorum` and has a dead-letter exchange, as in RabbitMQ.
+const DEFAULT_DELIVERY_LIMIT: u64 = 20;
+
+/// A queue's arguments and its policy, combined and typed. The machine reads only these.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Settings {
+    pub message_ttl_ms: Option<u64>,
+    pub expires_ms: Option<u64>,
+    pub max_length: Option<u64>,
+    pub max_length_bytes: Option<u64>,
+    pub overflow: Overflow,
+    pub max_priority: u8,
+    pub single_active: bool,
+    pub delivery_limit: Option<u64>,
+    /// Whether a redelivery carries `x-delivery-count`.
+    pub show_returns: bool,
+    pub dead_letter_exchange: Option<ExchangeName>,
+    pub dead_letter_key: Option<Name>,
+    /// Whether its dead letters enter even a queue that is full.
+    pub dead_letter_at_least_once: bool,
+    pub retry: Option<Retry>,
+    pub deduplication_window_ms: Option<u64>,
+    pub ack_timeout_ms: Option<u64>,
+}
+
+/// What a queue does at a length limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Overflow {
+    #[default]
+    DropHead,
+    RejectPublish,
+    RejectPublishDlx,
+}
+
+convert! {
+    struct Settings as state::Settings {
+        message_ttl_ms, expires_ms, max_length, max_length_bytes, overflow, max_priority, single_active, delivery_limit,
+        show_returns, dead_letter_exchange, dead_letter_key, dead_letter_at_least_once, retry, deduplication_window_ms,
+        ack_timeout_ms,
+    }
+    enum Overflow as state::Overflow { DropHead, RejectPublish, RejectPublishDlx }
+}
+
+impl Settings {
+    /// Of two limits the lower applies. Otherwise an argument wins over the policy.
+    pub fn combine(spec: &QueueSpec, policy: &Table, version: Version) -> Self {
+        let both = |key: &str| Arguments::of(version).values(key, &spec.arguments, policy);
+        let limit = |key| both(key).filter_map(|value| u64::try_from(value.as_integer()?).ok()).min();
+        let text = |key| both(key).find_map(Value::as_str);
+        let quorum = spec.is_quorum();
+        let dead_letter_exchange = text("dead-letter-exchange").map(ExchangeName::from);
+        let delivery_limit = match both("delivery-limit").next() {
+            Some(_) => limit("delivery-limit"),
+            None => (quorum && dead_letter_exchange.is_some()).then_some(DEFAULT_DELIVERY_LIMIT),
+        };
+        let chosen = |key| both(key).find_map(Value::as_integer).map(i64::cast_unsigned);
+        let retry = text("delayed-retry-type").zip(chosen("delayed-retry-min")).map(|(kind, min_ms)| Retry {
+            after_failure: matches!(kind, "all" | "failed"),
+            after_return: matches!(kind, "all" | "returned"),
+            min_ms,
+            max_ms: chosen("delayed-retry-max").unwrap_or(limits::DURATION_MS),
+            multiplier: both("delayed-retry-multiplier").find_map(number),
+        });
+        Self {
+            retry,
+            deduplication_window_ms: chosen("deduplication-window"),
+            ack_timeout_ms: limit("consumer-timeout"),
+            message_ttl_ms: limit("message-ttl"),
+            expires_ms: limit("expires"),
+            max_length: limit("max-length"),
+            max_length_bytes: limit("max-length-bytes"),
+            overflow: match text("overflow") {
+                Some("reject-publish") => Overflow::RejectPublish,
+                Some("reject-publish-dlx") => Overflow::RejectPublishDlx,
+                _ => Overflow::DropHead,
+            },
+            max_priority: limit("max-priority").unwrap_or(0) as u8,
+            single_active: both("single-active-consumer").next() == Some(&Value::Bool(true)),
+            delivery_limit,
+            show_returns: quorum || both("delivery-limit").next().is_some(),
+            dead_letter_exchange,
+            dead_letter_key: text("dead-letter-routing-key").map(Name::new),
+            dead_letter_at_least_once: text("dead-letter-strategy") == Some("at-least-once"),
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Versions of the machine: how they differ.
+//!
+//! Entries from before a switch must replay as they first ran, on any later build. So a change to any result asks
+//! [`Behaviour`], which is the only place that compares versions.
+
+use warren_format::Version;
+
+use crate::spec::QueueSpec;
+
+/// What a version does differently from the first.
+#[derive(Clone, Copy)]
+pub(crate) struct Behaviour(Version);
+
+impl Behaviour {
+    pub fn of(version: Version) -> Self {
+        Self(version)
+    }
+
+    /// Whether the queue treats every message as persistent, as RabbitMQ's quorum queues do.
+    pub fn keeps_transient_messages(self, queue: &QueueSpec) -> bool {
+        self.0 >= Version::V2 && queue.is_quorum()
+    }
+
+    /// Whether the queue itself outlasts a restart. In RabbitMQ a quorum queue cannot be anything but durable.
+    pub fn is_durable(self, queue: &QueueSpec) -> bool {
+        queue.durable || !queue.exclusive && self.keeps_transient_messages(queue)
+    }
+
+    /// Whether an at-least-once dead letter, or a delayed message, that reaches no queue is kept for one to appear.
+    pub fn waits_for_missing_queues(self) -> bool {
+        self.0 >= Version::V2
+    }
+
+    /// Whether a batch that comes before its turn for no known reason goes into the digest.
+    pub fn digest_covers_skipped_batches(self) -> bool {
+        self.0 >= Version::V2
+    }
+
+    /// Whether the digest covers topology, policies and users, beside what happens to messages.
+    pub fn digest_covers_catalog(self) -> bool {
+        self.0 >= Version::V2
+    }
+
+    /// Whether a message's annotations are stored beside its bytes. The first version has no place for them, and
+    /// writes them into its AMQP headers.
+    pub fn stores_annotations(self) -> bool {
+        self.0 >= Version::V2
+    }
+
+    /// Whether the state has its version under a key of its own.
+    pub fn stores_version_apart(self) -> bool {
+        self.0 >= Version::V2
+    }
+}

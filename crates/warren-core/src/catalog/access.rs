@@ -1,0 +1,103 @@
+//! Who may log in, and what they may do where.
+
+use std::ops::Bound;
+
+use bytes::Bytes;
+use rpds::{RedBlackTreeMapSync, RedBlackTreeSetSync};
+use warren_format::{Convert, DecodeError, state};
+use warren_ids::{Name, UserName, VhostName};
+use warren_kv::Keyspace;
+
+use crate::spec::{Permissions, User};
+use crate::storage::{Record, spaces};
+
+/// All that a login or a check of permissions needs. A clone shares its memory with the original, so a node can publish
+/// one after each change, and its clients never wait for the machine.
+#[derive(Clone, Default)]
+pub struct Access {
+    pub(super) cluster_name: Option<Name>,
+    pub(super) accounts: RedBlackTreeMapSync<UserName, Account>,
+    pub(super) vhosts: RedBlackTreeSetSync<VhostName>,
+}
+
+/// A user, with all that belongs to them.
+#[derive(Clone)]
+pub(super) struct Account {
+    pub user: User,
+    pub permissions: RedBlackTreeMapSync<VhostName, Permissions>,
+    /// Oldest first: the digest of each one's secret, and when it ends.
+    pub console_logins: Vec<(Bytes, u64)>,
+}
+
+impl Record for Account {
+    const SPACE: Keyspace = spaces::USERS;
+}
+
+impl Convert for Account {
+    type Form = state::UserRecord;
+
+    fn to_form(&self) -> Self::Form {
+        state::UserRecord {
+            user: self.user.to_form(),
+            permissions: self.permissions.iter().map(|(vhost, given)| (vhost.to_form(), given.to_form())).collect(),
+            console_logins: self.console_logins.clone(),
+        }
+    }
+
+    fn from_form(form: Self::Form) -> Result<Self, DecodeError> {
+        Ok(Self {
+            user: User::from_form(form.user)?,
+            permissions: form
+                .permissions
+                .into_iter()
+                .map(<(VhostName, Permissions)>::from_form)
+                .collect::<Result<_, _>>()?,
+            console_logins: form.console_logins,
+        })
+    }
+}
+
+impl Access {
+    /// `None` until the cluster has been bootstrapped.
+    pub fn cluster_name(&self) -> Option<&Name> {
+        self.cluster_name.as_ref()
+    }
+
+    pub fn has_vhost(&self, name: &str) -> bool {
+        self.vhosts.contains(name)
+    }
+
+    pub fn vhost_names(&self) -> impl Iterator<Item = &VhostName> {
+        self.vhosts.iter()
+    }
+
+    pub fn user(&self, name: &str) -> Option<&User> {
+        self.accounts.get(name).map(|account| &account.user)
+    }
+
+    pub fn permissions(&self, vhost: &str, user: &str) -> Option<&Permissions> {
+        self.accounts.get(user)?.permissions.get(vhost)
+    }
+
+    /// Whether the user has a login to the console with that digest.
+    pub fn has_console_login(&self, user: &str, digest: &[u8], now_ms: u64) -> bool {
+        let mut logins = self.accounts.get(user).into_iter().flat_map(|account| &account.console_logins);
+        logins.any(|(known, until_ms)| known == digest && now_ms < *until_ms)
+    }
+
+    fn accounts_after(&self, after: &str) -> impl Iterator<Item = &Account> + use<'_> {
+        let later = (Bound::Excluded(UserName::from(after)), Bound::Unbounded);
+        self.accounts.range::<UserName, _>(later).map(|(_, account)| account)
+    }
+
+    /// In the order of their names, from the first after `after`.
+    pub fn users(&self, after: &str) -> impl Iterator<Item = &User> + use<'_> {
+        self.accounts_after(after).map(|account| &account.user)
+    }
+
+    /// In the order of the users' names, from the first after `after`.
+    pub fn permissions_in(&self, vhost: &str, after: &str) -> impl Iterator<Item = (&UserName, &Permissions)> {
+        self.accounts_after(after)
+            .filter_map(move |account| Some((&account.user.name, account.permissions.get(vhost)?)))
+    }
+}

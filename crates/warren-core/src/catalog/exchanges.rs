@@ -1,0 +1,227 @@
+//! Exchanges: declaring and deleting them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use warren_format::{convert, state};
+use warren_ids::{ExchangeName, Name};
+use warren_kv::Keyspace;
+use warren_message::Value;
+
+use super::{Catalog, Destination, consistent_hash, following, topic};
+use crate::arguments::check_exchange_name;
+use crate::context::Context;
+use crate::error::{Cause, Error, Resource};
+use crate::ids::{BindingId, ExchangeId, VhostId};
+use crate::spec::{AppliesTo, DeleteConditions, ExchangeKind, ExchangeSpec, is_reserved};
+use crate::storage::{Record, spaces};
+use crate::view::ExchangeView;
+
+/// An exchange, with indexes of its bindings.
+pub(super) struct Exchange {
+    pub vhost: VhostId,
+    pub spec: ExchangeSpec,
+    pub policy: Option<Name>,
+    /// Its alternate exchange, from the arguments or the policy.
+    pub alternate: Option<ExchangeName>,
+
+    // Derived from the bindings.
+    /// The bindings from it, oldest first.
+    pub outgoing: BTreeMap<BindingId, Destination>,
+    pub outgoing_by_key: BTreeMap<Name, BTreeSet<(Destination, BindingId)>>,
+    /// Those keys again, if it is a topic exchange.
+    pub patterns: topic::Trie,
+    pub incoming: BTreeSet<BindingId>,
+}
+
+convert! {
+    struct Exchange as state::Exchange {
+        vhost, spec, policy, alternate;
+        derived outgoing, outgoing_by_key, patterns, incoming
+    }
+}
+
+impl Record for Exchange {
+    const SPACE: Keyspace = spaces::EXCHANGES;
+}
+
+pub(super) fn check_not_default(name: &str) -> Result<(), Error> {
+    match name {
+        "" => Err(Cause::DefaultExchange.into()),
+        _ => Ok(()),
+    }
+}
+
+impl Catalog {
+    pub(crate) fn exchange_resource(&self, vhost: VhostId, name: &str) -> Resource {
+        Resource::exchange(&self.vhosts[vhost].spec.name, name)
+    }
+
+    pub(crate) fn find_exchange(&self, vhost: VhostId, name: &str) -> Option<ExchangeId> {
+        self.vhosts[vhost].exchanges.get(name).copied()
+    }
+
+    /// The virtual host of an exchange, unless that has been deleted.
+    pub(crate) fn vhost_of_exchange(&self, id: ExchangeId) -> Option<VhostId> {
+        self.exchanges.get(id).map(|exchange| exchange.vhost)
+    }
+
+    pub(crate) fn exchange_named(&self, vhost: VhostId, name: &str) -> Result<ExchangeId, Error> {
+        self.find_exchange(vhost, name).ok_or_else(|| Cause::NotFound(self.exchange_resource(vhost, name)).into())
+    }
+
+    pub(crate) fn exchange_to_publish_to(&self, vhost: VhostId, name: &str) -> Result<ExchangeId, Error> {
+        let id = self.exchange_named(vhost, name)?;
+        if self.exchanges[id].spec.internal {
+            return Err(Cause::InternalExchange(self.exchange_resource(vhost, name)).into());
+        }
+        Ok(id)
+    }
+
+    pub(crate) fn inspect_exchange(&self, vhost: VhostId, name: &str) -> Result<(), Error> {
+        check_not_default(name)?;
+        self.exchange_named(vhost, name).map(drop)
+    }
+
+    pub(crate) fn declare_exchange(
+        &mut self,
+        cx: &mut Context,
+        vhost: VhostId,
+        spec: ExchangeSpec,
+    ) -> Result<(), Error> {
+        check_not_default(&spec.name)?;
+        let resource = self.exchange_resource(vhost, &spec.name);
+        if let Some(id) = self.vhosts[vhost].exchanges.get(&spec.name) {
+            let current = &self.exchanges[*id].spec;
+            resource.check_same("type", spec.kind, current.kind)?;
+            resource.check_same("durable", spec.durable, current.durable)?;
+            resource.check_same("auto_delete", spec.auto_delete, current.auto_delete)?;
+            resource.check_same("internal", spec.internal, current.internal)?;
+            if spec.kind == ExchangeKind::Delayed {
+                resource.check_same_argument("x-delayed-type", &spec.arguments, &current.arguments)?;
+            }
+            return resource.check_same_argument("alternate-exchange", &spec.arguments, &current.arguments);
+        }
+        if is_reserved(&spec.name) {
+            return Err(Cause::ReservedName(resource).into());
+        }
+        check_exchange_name(&resource, &spec.arguments, "alternate-exchange")?;
+        match spec.routing() {
+            ExchangeKind::ConsistentHash => consistent_hash::check_arguments(&spec.arguments)?,
+            ExchangeKind::Delayed => {
+                return Err(Cause::UnknownDelayedType.into());
+            }
+            _ => {}
+        }
+        self.create_exchange(cx, vhost, spec);
+        Ok(())
+    }
+
+    pub(super) fn create_exchange(&mut self, cx: &mut Context, vhost: VhostId, spec: ExchangeSpec) {
+        let id = ExchangeId(cx.ids.next());
+        self.vhosts.derived_mut(vhost).exchanges.insert(spec.name.clone(), id);
+        let exchange = Exchange {
+            vhost,
+            spec,
+            policy: None,
+            alternate: None,
+            outgoing: BTreeMap::new(),
+            outgoing_by_key: BTreeMap::new(),
+            patterns: Default::default(),
+            incoming: BTreeSet::new(),
+        };
+        self.exchanges.insert(id, exchange);
+        self.configure_exchange(cx, id);
+    }
+
+    pub(super) fn create_standard_exchanges(&mut self, cx: &mut Context, vhost: VhostId) {
+        use ExchangeKind::{Direct, Fanout, Headers, Topic};
+        let standard = [
+            ("", Direct),
+            ("amq.direct", Direct),
+            ("amq.fanout", Fanout),
+            ("amq.topic", Topic),
+            ("amq.headers", Headers),
+            ("amq.match", Headers),
+        ];
+        for (name, kind) in standard {
+            self.create_exchange(cx, vhost, ExchangeSpec::durable(name, kind));
+        }
+    }
+
+    pub(crate) fn delete_exchange_if(
+        &mut self,
+        cx: &mut Context,
+        vhost: VhostId,
+        name: &str,
+        conditions: DeleteConditions,
+    ) -> Result<(), Error> {
+        check_not_default(name)?;
+        let resource = self.exchange_resource(vhost, name);
+        if is_reserved(name) {
+            return Err(Cause::SystemExchange(resource).into());
+        }
+        let Some(&id) = self.vhosts[vhost].exchanges.get(name) else { return Ok(()) };
+        if conditions.if_unused && !self.exchanges[id].outgoing.is_empty() {
+            return Err(Cause::InUse(resource).into());
+        }
+        self.delete_exchange(cx, id);
+        Ok(())
+    }
+
+    pub(super) fn delete_exchange(&mut self, cx: &mut Context, id: ExchangeId) {
+        let bindings = self.forget_exchange(cx, id);
+        self.remove_bindings(cx, bindings);
+    }
+
+    /// Removes an exchange. Returns its bindings, which the caller must remove.
+    pub(super) fn forget_exchange(&mut self, cx: &mut Context, id: ExchangeId) -> Vec<BindingId> {
+        let Some(exchange) = self.exchanges.remove(id, &mut cx.disk) else { return Vec::new() };
+        self.vhosts.derived_mut(exchange.vhost).exchanges.remove(&exchange.spec.name);
+        self.digest_exchange(cx, id);
+        exchange.outgoing.into_keys().chain(exchange.incoming).collect()
+    }
+
+    pub(crate) fn delete_transient_exchanges(&mut self, cx: &mut Context) {
+        for id in self.exchanges.ids_where(|exchange| !exchange.spec.durable) {
+            self.delete_exchange(cx, id);
+        }
+    }
+
+    /// Applies the virtual host's policies to its exchanges.
+    pub(crate) fn configure_exchanges(&mut self, cx: &mut Context, vhost: VhostId) {
+        for id in self.exchanges.ids_where(|exchange| exchange.vhost == vhost) {
+            self.configure_exchange(cx, id);
+        }
+    }
+
+    fn configure_exchange(&mut self, cx: &mut Context, id: ExchangeId) {
+        let exchange = &mut self.exchanges[id];
+        let found =
+            self.vhosts[exchange.vhost].policy_for(&exchange.spec.name, &[AppliesTo::All, AppliesTo::Exchanges]);
+        let found = found.filter(|_| !exchange.spec.name.is_empty());
+        let tables = [&exchange.spec.arguments].into_iter().chain(found.map(|(_, policy)| &policy.definition));
+        exchange.alternate =
+            tables.filter_map(|table| table.get("alternate-exchange")).find_map(Value::as_str).map(ExchangeName::from);
+        exchange.policy = found.map(|(name, _)| name.clone());
+        self.digest_exchange(cx, id);
+    }
+
+    pub(super) fn digest_exchange(&self, cx: &mut Context, id: ExchangeId) {
+        cx.digest_record(spaces::EXCHANGES, id.0, self.exchanges.get(id));
+    }
+
+    pub(crate) fn view_exchange(&self, id: ExchangeId) -> ExchangeView {
+        let Exchange { vhost, spec, policy, .. } = &self.exchanges[id];
+        ExchangeView { vhost: self.vhost(*vhost).name.clone(), spec: spec.clone(), policy: policy.clone() }
+    }
+
+    /// In the order of their names, and so with the default exchange first.
+    pub(crate) fn all_exchanges_in(&self, vhost: VhostId) -> impl Iterator<Item = ExchangeView> {
+        self.vhosts[vhost].exchanges.values().map(|id| self.view_exchange(*id))
+    }
+
+    /// In the order of their names, from the first after `after`.
+    pub(crate) fn exchanges_in(&self, vhost: VhostId, after: &str) -> impl Iterator<Item = &ExchangeSpec> + use<'_> {
+        following(&self.vhosts[vhost].exchanges, after).map(|(_, id)| &self.exchanges[*id].spec)
+    }
+}

@@ -1,0 +1,147 @@
+//! The contents of all messages: one copy of each, kept while any queue or channel holds the message.
+
+use std::sync::Arc;
+
+use warren_format::{convert, state};
+use warren_ids::MessageId;
+use warren_message::Content;
+
+use crate::limits;
+use crate::storage::{Disk, Encoder, MemorySize, PagedMap, spaces};
+
+/// What a queue knows of a message without reading its content.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct MessageMeta {
+    pub body_size: u32,
+    pub envelope_size: u32,
+    pub enqueued_at_ms: u64,
+    pub ttl_ms: Option<u64>,
+    pub priority: u8,
+    pub persistent: bool,
+    /// Whether the content went to more than one queue.
+    pub shared: bool,
+    /// How often it has come back from a consumer.
+    pub returns: u32,
+    /// The id under which its content is kept, if the message has had a new one since.
+    pub stored_as: Option<MessageId>,
+}
+
+impl MemorySize for MessageMeta {}
+
+impl MessageMeta {
+    pub fn new(content: &Content, persistent: bool, priority: u8, ttl_ms: Option<u64>, now_ms: u64) -> Self {
+        Self {
+            body_size: content.body.len() as u32,
+            envelope_size: content.envelope_size() as u32,
+            enqueued_at_ms: now_ms,
+            ttl_ms,
+            priority,
+            persistent,
+            shared: false,
+            returns: 0,
+            stored_as: None,
+        }
+    }
+
+    /// That of a copy which enters a queue now, with another content.
+    pub fn for_copy(self, content: &Content, now_ms: u64) -> Self {
+        Self::new(content, self.persistent, self.priority, self.ttl_ms, now_ms)
+    }
+
+    /// What a delivery takes from its connection's window.
+    pub fn cost(self) -> u64 {
+        u64::from(self.body_size) + u64::from(self.envelope_size) + limits::DELIVERY_OVERHEAD_BYTES
+    }
+}
+
+/// Every stored content. One is freed when its last holder releases it.
+pub(crate) struct Contents {
+    last_id: MessageId,
+    contents: PagedMap<Arc<Content>>,
+    /// How many holders each shared content has left.
+    copies: PagedMap<u32>,
+    /// The sum of their [`MessageMeta::cost`]s, and [`Self::HOLDER_BYTES`] for each queue or channel that holds one.
+    bytes: u64,
+}
+
+convert! {
+    struct MessageMeta as state::MessageMeta {
+        body_size, envelope_size, enqueued_at_ms, ttl_ms, priority, persistent, shared, returns, stored_as,
+    }
+    struct Contents as state::Contents { last_id, contents, copies, bytes }
+}
+
+impl MemorySize for u32 {}
+
+impl MemorySize for Arc<Content> {
+    fn memory_bytes(&self) -> usize {
+        2 * size_of::<Content>() + self.envelope_size() + self.body.len()
+    }
+}
+
+impl Default for Contents {
+    fn default() -> Self {
+        Self {
+            last_id: MessageId(0),
+            contents: PagedMap::new(spaces::CONTENTS),
+            copies: PagedMap::new(spaces::COPIES),
+            bytes: 0,
+        }
+    }
+}
+
+impl Contents {
+    pub const HOLDER_BYTES: u64 = 64;
+
+    pub fn last_id(&self) -> MessageId {
+        self.last_id
+    }
+
+    pub fn next_id(&mut self) -> MessageId {
+        self.last_id.0 += 1;
+        self.last_id
+    }
+
+    pub fn len(&self) -> u64 {
+        self.contents.len()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub fn add(&mut self, content: Arc<Content>, meta: MessageMeta, copies: u32, disk: &mut Disk) -> MessageId {
+        self.bytes += meta.cost() + u64::from(copies) * Self::HOLDER_BYTES;
+        let id = self.next_id();
+        self.contents.insert(id.0, content, disk);
+        if copies > 1 {
+            self.copies.insert(id.0, copies, disk);
+        }
+        id
+    }
+
+    pub fn read(&self, message: MessageId, meta: MessageMeta, disk: &Disk) -> Arc<Content> {
+        let id = meta.stored_as.unwrap_or(message);
+        self.contents
+            .get(id.0, disk)
+            .unwrap_or_else(|| disk.damaged(&format!("the content of message {id} is missing")))
+    }
+
+    pub fn release(&mut self, message: MessageId, meta: MessageMeta, disk: &mut Disk) {
+        let id = meta.stored_as.unwrap_or(message);
+        self.bytes -= Self::HOLDER_BYTES;
+        let copies = if meta.shared { self.copies.remove(id.0, disk) } else { None };
+        match copies {
+            Some(copies @ 2..) => self.copies.insert(id.0, copies - 1, disk),
+            _ => {
+                self.bytes -= meta.cost();
+                self.contents.discard(id.0, disk);
+            }
+        }
+    }
+
+    pub fn store(&mut self, encoder: &mut Encoder) {
+        self.contents.store(encoder);
+        self.copies.store(encoder);
+    }
+}

@@ -1,0 +1,283 @@
+//! Every reason for which the machine refuses something, with its text and its kind.
+
+use warren_ids::{MessageId, Name, Serial, UserName, VhostName};
+use warren_message::Value;
+
+use super::{Error, ErrorKind, Resource, Setting};
+use crate::limits;
+
+/// What exactly was wrong. Clients match on many of these texts, so change one only with a reason.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Cause {
+    // Queues and exchanges.
+    #[error("no {0}")]
+    NotFound(Resource),
+    #[error("{kind} name '{name}' contains reserved prefix 'amq.*'", kind = .0.kind, name = .0.name)]
+    ReservedName(Resource),
+    #[error(
+        "cannot obtain exclusive access to locked {0}. It could be originally declared on another connection \
+         or the exclusive property value does not match that of the original declaration."
+    )]
+    Locked(Resource),
+    #[error("{0} in use")]
+    InUse(Resource),
+    #[error("{0} not empty")]
+    NotEmpty(Resource),
+    #[error("{0} is full")]
+    Full(Resource),
+    #[error(
+        "cannot declare queue '{name}': queue limit in vhost '{vhost}' ({limit}) is reached",
+        name = .queue.name,
+        vhost = .queue.vhost
+    )]
+    QueueLimit { queue: Resource, limit: u64 },
+    #[error("invalid arg '{argument}' for {resource}: {problem}")]
+    InvalidArgument { resource: Resource, argument: Name, problem: Problem },
+    #[error("invalid type for arg '{argument}' in {owner}: expected text, got {kind}", kind = .value.kind())]
+    ExchangeNameNotText { owner: Resource, argument: &'static str, value: Value },
+    #[error("inequivalent arg '{argument}' for {resource}: received {received} but current is {current}")]
+    Inequivalent { resource: Resource, argument: Name, received: Setting, current: Setting },
+    #[error("operation not permitted on the default exchange")]
+    DefaultExchange,
+    #[error("deletion of system {0} not allowed")]
+    SystemExchange(Resource),
+    #[error("{fault} exchange type '{0}'", fault = invalid_or_unknown(.0))]
+    UnknownExchangeType(Name),
+    #[error("Invalid argument, 'x-delayed-type' must be an existing exchange type")]
+    UnknownDelayedType,
+    #[error(
+        "Invalid x-match field value '{0}' ({kind}); expected all, any, all-with-x, or any-with-x",
+        kind = .0.kind()
+    )]
+    InvalidMatchMode(Value),
+    #[error("hash-header and hash-property are mutually exclusive")]
+    HashByHeaderAndProperty,
+    #[error("Unsupported property: {0}")]
+    UnknownHashProperty(Value),
+    #[error("The binding key must be an integer: '{0}'")]
+    HashWeightNotInteger(Name),
+    #[error("The binding key must be greater than 0")]
+    HashWeightNotPositive,
+    #[error("The binding key must be at most {max}", max = limits::HASH_WEIGHT)]
+    HashWeightTooLarge,
+
+    // Publishing.
+    #[error("cannot publish to internal {0}")]
+    InternalExchange(Resource),
+    #[error("routing from {0} follows more than {max} bindings", max = limits::BINDINGS_FOLLOWED)]
+    TooManyBindingsFollowed(Resource),
+    #[error("invalid {header} '{value}': a delay must be 0 to {max} whole milliseconds", max = limits::DURATION_MS)]
+    InvalidDelay { header: &'static str, value: Value },
+    #[error("invalid expiration '{text}': {problem}")]
+    InvalidExpiration { text: String, problem: Problem },
+    #[error("invalid message: the header '{header}' must be a list, not {kind}", kind = .value.kind())]
+    RoutingKeysNotList { header: &'static str, value: Value },
+    #[error("partial tx completion")]
+    PartialTransaction,
+    #[error(
+        "transaction is too large: it routes to more than {max} places in queues",
+        max = limits::TRANSACTION_ENQUEUES
+    )]
+    TransactionRoutesTooFar,
+    #[error(
+        "transaction is too large: it rejects more than {max} bytes one by one",
+        max = limits::TRANSACTION_REJECTED_BYTES
+    )]
+    TransactionRejectsTooMuch,
+
+    // Consuming and settling.
+    #[error("{0} in exclusive use")]
+    InExclusiveUse(Resource),
+    #[error("{0} has the most consumers allowed, {max}", max = limits::CONSUMERS_PER_QUEUE)]
+    ConsumerLimit(Resource),
+    #[error("consumer {0} exists")]
+    ConsumerExists(Serial),
+    #[error("reply consumer already set")]
+    ReplyConsumerExists,
+    #[error("unknown delivery tag {0}")]
+    UnknownTag(u64),
+    #[error("delivery tag {tag} names message {named} on this node but {held} in the cluster")]
+    OtherMessageUnderTag { tag: u64, named: MessageId, held: MessageId },
+    #[error(
+        "cannot recover more than {max} deliveries in a transaction: commit or roll back first",
+        max = limits::RECOVER_IN_TRANSACTION
+    )]
+    RecoverTooLarge,
+    #[error("the channel is still in use")]
+    ChannelInUse,
+    #[error("{max} deliveries are on lease already: ack some, or let them expire", max = limits::LEASED_DELIVERIES)]
+    LeaseLimit,
+    #[error("the destination is the queue itself")]
+    RedriveToSource,
+    #[error("message {0} is no dead letter")]
+    NotDeadLetter(MessageId),
+
+    // Connections.
+    #[error("vhost {0} not found")]
+    ConnectToUnknownVhost(VhostName),
+    #[error("access to vhost '{vhost}' refused for user '{user}'")]
+    ConnectionRefused { vhost: VhostName, user: UserName },
+    #[error("access to vhost '{vhost}' refused for user '{user}': connection limit ({limit}) is reached")]
+    ConnectionLimit { vhost: VhostName, user: UserName, limit: u64 },
+    #[error("vhost '{0}' is deleted")]
+    VhostDeleted(VhostName),
+    #[error("user '{0}' is deleted")]
+    UserDeleted(UserName),
+    #[error("{0}")]
+    ClosedByOperator(String),
+
+    // Administration.
+    #[error("no vhost '{0}'")]
+    UnknownVhost(VhostName),
+    #[error("no user '{0}'")]
+    UnknownUser(UserName),
+    #[error("no policy '{0}'")]
+    UnknownPolicy(Name),
+    #[error("no global parameter '{0}'")]
+    UnknownParameter(Name),
+    #[error("user '{user}' has no permissions in vhost '{vhost}'")]
+    NoPermissions { vhost: VhostName, user: UserName },
+    #[error("user '{0}' is the last administrator: make another first")]
+    LastAdministrator(UserName),
+    #[error("the name of a {0} must have 1 to {max} bytes", max = limits::NAME_BYTES)]
+    NameLength(&'static str),
+    #[error("there may be at most {max} tags", max = limits::TAGS)]
+    TooManyTags,
+    #[error("a description may have at most {max} bytes", max = limits::DESCRIPTION_BYTES)]
+    DescriptionTooLong,
+    #[error("unsupported default queue type '{0}'")]
+    UnknownDefaultQueueType(Name),
+    #[error("global parameters may take at most {max} bytes in all", max = limits::PARAMETER_BYTES)]
+    ParametersTooLarge,
+    #[error("a pattern may have at most {max} bytes", max = limits::PATTERN_BYTES)]
+    PatternTooLong,
+    #[error("'{pattern}' is not a regular expression: {why}")]
+    InvalidPattern { pattern: String, why: String },
+    #[error("no policy provided")]
+    EmptyPolicy,
+    #[error("'{0}' is not a recognised policy setting")]
+    UnknownPolicyKey(Name),
+    #[error("invalid value for policy key '{key}': {problem}")]
+    InvalidPolicyValue { key: Name, problem: Problem },
+
+    /// An error in one item of a larger request.
+    #[error("{item}: {error}")]
+    Within { item: String, error: Error },
+    /// An error from a layer above the machine.
+    #[error("{text}")]
+    Other { kind: ErrorKind, text: String },
+}
+
+impl Cause {
+    /// The class of the cause. It enters the digest, so it must never change.
+    pub(super) fn kind(&self) -> ErrorKind {
+        match self {
+            Self::QueueLimit { .. }
+            | Self::InUse(_)
+            | Self::NotEmpty(_)
+            | Self::Full(_)
+            | Self::Inequivalent { .. }
+            | Self::TooManyBindingsFollowed(_)
+            | Self::PartialTransaction
+            | Self::TransactionRoutesTooFar
+            | Self::TransactionRejectsTooMuch
+            | Self::ConsumerLimit(_)
+            | Self::ReplyConsumerExists
+            | Self::UnknownTag(_)
+            | Self::RecoverTooLarge
+            | Self::NotDeadLetter(_)
+            | Self::LastAdministrator(_) => ErrorKind::Conflict,
+            Self::InvalidArgument { .. }
+            | Self::ExchangeNameNotText { .. }
+            | Self::UnknownExchangeType(_)
+            | Self::UnknownDelayedType
+            | Self::InvalidMatchMode(_)
+            | Self::HashByHeaderAndProperty
+            | Self::UnknownHashProperty(_)
+            | Self::HashWeightNotInteger(_)
+            | Self::HashWeightNotPositive
+            | Self::HashWeightTooLarge
+            | Self::InvalidDelay { .. }
+            | Self::InvalidExpiration { .. }
+            | Self::RoutingKeysNotList { .. }
+            | Self::RedriveToSource
+            | Self::NameLength(_)
+            | Self::TooManyTags
+            | Self::DescriptionTooLong
+            | Self::UnknownDefaultQueueType(_)
+            | Self::ParametersTooLarge
+            | Self::PatternTooLong
+            | Self::InvalidPattern { .. }
+            | Self::EmptyPolicy
+            | Self::UnknownPolicyKey(_)
+            | Self::InvalidPolicyValue { .. } => ErrorKind::Invalid,
+            Self::NotFound(_)
+            | Self::UnknownVhost(_)
+            | Self::UnknownUser(_)
+            | Self::UnknownPolicy(_)
+            | Self::UnknownParameter(_)
+            | Self::NoPermissions { .. } => ErrorKind::NotFound,
+            Self::ReservedName(_)
+            | Self::DefaultExchange
+            | Self::SystemExchange(_)
+            | Self::InternalExchange(_)
+            | Self::InExclusiveUse(_) => ErrorKind::AccessRefused,
+            Self::Locked(_) => ErrorKind::Locked,
+            Self::ConnectToUnknownVhost(_) | Self::ConnectionRefused { .. } => ErrorKind::NotAllowed,
+            Self::VhostDeleted(_) | Self::UserDeleted(_) | Self::ClosedByOperator(_) => ErrorKind::Forced,
+            Self::LeaseLimit | Self::ConnectionLimit { .. } => ErrorKind::Exhausted,
+            Self::ConsumerExists(_) | Self::OtherMessageUnderTag { .. } | Self::ChannelInUse => ErrorKind::Internal,
+            Self::Within { error, .. } => error.kind(),
+            Self::Other { kind, .. } => *kind,
+        }
+    }
+}
+
+/// What is wrong with the value of an argument, a policy key or a property.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Problem {
+    #[error("expected an integer, got {kind}", kind = .0.kind())]
+    NotInteger(Value),
+    #[error("expected text, got {kind}", kind = .0.kind())]
+    NotText(Value),
+    #[error("expected a boolean, got {kind}", kind = .0.kind())]
+    NotFlag(Value),
+    #[error("it is not an integer")]
+    NotDigits,
+    #[error("{value} is less than {min}")]
+    TooSmall { value: i128, min: i64 },
+    #[error("{value} is more than {max}")]
+    TooLarge { value: i128, max: i64 },
+    #[error("'{value}' is not an integer from {min} to {max} milliseconds")]
+    NotMilliseconds { value: Value, min: u64, max: u64 },
+    #[error("'{0}' is not a number from 1 to {max}", max = limits::RETRY_MULTIPLIER)]
+    NotMultiplier(Value),
+    #[error("'{value}' is not one of {list}", list = in_words(.choices))]
+    NotOneOf { value: String, choices: &'static [&'static str] },
+    #[error("unsupported queue version '{0}'")]
+    UnknownQueueVersion(Value),
+    #[error("it is longer than {max} bytes", max = limits::NAME_BYTES)]
+    NameTooLong,
+    #[error("Warren has no streams: declare a quorum queue")]
+    NoStreams,
+    #[error("it needs x-dead-letter-exchange")]
+    NoDeadLetterExchange,
+    #[error("it is missing, and the delayed-retry-type needs it")]
+    RetryMinMissing,
+    #[error("it is less than delayed-retry-min")]
+    RetryMaxBelowMin,
+    #[error("it cannot be changed")]
+    Unchangeable,
+}
+
+fn invalid_or_unknown(name: &str) -> &'static str {
+    if name.is_empty() { "invalid" } else { "unknown" }
+}
+
+/// Lists choices as "a, b and c".
+fn in_words(choices: &[&str]) -> String {
+    match choices {
+        [others @ .., last] if !others.is_empty() => format!("{} and {last}", others.join(", ")),
+        _ => choices.concat(),
+    }
+}

@@ -1,0 +1,38 @@
+//! Looking at a queue's messages without touching them.
+
+use warren_ids::MessageId;
+
+use super::Queues;
+use crate::ids::QueueId;
+use crate::storage::Disk;
+use crate::view::{Browsed, Page, Section};
+
+/// Under the 4 MiB that gRPC clients take by default. A larger message has a page to itself.
+const PAGE_BYTES: u64 = 3 << 20;
+
+impl Queues {
+    pub(crate) fn browse(&self, disk: &Disk, id: QueueId, section: Section, from: u128, count: usize) -> Page {
+        let queue = &self.queues[id];
+        let listed = match section {
+            Section::Ready => queue.backlog.list(from, MessageId(u64::MAX), count + 1, disk),
+            Section::Delayed => queue.delayed.list(from, count + 1, disk),
+        };
+        let mut page = Page::default();
+        let mut bytes = 0;
+        for one in listed {
+            bytes += one.meta.cost();
+            if page.messages.len() == count || bytes > PAGE_BYTES && !page.messages.is_empty() {
+                page.next = Some(one.place);
+                break;
+            }
+            page.messages.push(Browsed {
+                id: one.message,
+                content: self.contents.read(one.message, one.meta, disk),
+                returns: one.meta.returns,
+                enqueued_at_ms: one.meta.enqueued_at_ms,
+                due_at_ms: (section == Section::Delayed).then_some((one.place >> 64) as u64),
+            });
+        }
+        page
+    }
+}

@@ -1,0 +1,235 @@
+//! Moving messages into a queue, out of it to a consumer, and back.
+
+use std::sync::Arc;
+
+use warren_ids::MessageId;
+use warren_message::{Content, DeathReason};
+
+use super::Queues;
+use super::backlog::LaneIndex;
+use crate::arguments::{Overflow, Return};
+use crate::catalog::Catalog;
+use crate::command::Settlement;
+use crate::contents::MessageMeta;
+use crate::context::{Budget, Context};
+use crate::ids::{ConsumerId, QueueId};
+use crate::traffic::Flow;
+
+/// What a queue that is at a `reject-publish` limit does with a message.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum WhenFull {
+    Refuse,
+    /// For a message that has been confirmed, and so has nobody to go back to.
+    Take,
+}
+
+/// Whether a consumer whose turn has come can take a message.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Credit {
+    Available,
+    /// It leaves the ready consumers, until it is marked ready again.
+    Exhausted,
+}
+
+/// A message that has left its queue for a consumer. The queue counts it as unacked until it is [settled](Queues::settle).
+#[derive(Clone, Copy)]
+pub(crate) struct Checkout {
+    pub queue: QueueId,
+    pub message: MessageId,
+    pub meta: MessageMeta,
+}
+
+/// What one step of a queue has done.
+pub(crate) enum Step {
+    /// A message has become ready, or has died.
+    Moved(MessageMeta),
+    /// The caller must deliver the message. The consumer has left the ready ones.
+    Deliver(ConsumerId, Checkout),
+}
+
+impl Queues {
+    /// Adds the message to each queue that takes it, and returns the others. It delivers nothing yet.
+    pub(crate) fn enqueue(
+        &mut self,
+        cx: &mut Context,
+        content: Arc<Content>,
+        meta: MessageMeta,
+        due_ms: Option<u64>,
+        queues: &[QueueId],
+        when_full: WhenFull,
+    ) -> Vec<QueueId> {
+        if when_full == WhenFull::Take || !queues.iter().any(|id| self.queues[*id].refuses(meta)) {
+            self.enqueue_past_limits(cx, content, meta, due_ms, queues);
+            return Vec::new();
+        }
+        let (refusing, taking): (Vec<_>, Vec<_>) = queues.iter().partition(|id| self.queues[**id].refuses(meta));
+        self.enqueue_past_limits(cx, content, meta, due_ms, &taking);
+        refusing
+    }
+
+    pub(super) fn enqueue_past_limits(
+        &mut self,
+        cx: &mut Context,
+        content: Arc<Content>,
+        meta: MessageMeta,
+        due_ms: Option<u64>,
+        queues: &[QueueId],
+    ) {
+        if queues.is_empty() {
+            return;
+        }
+        let meta = MessageMeta { shared: queues.len() > 1, ..meta };
+        let message = self.contents.add(content, meta, queues.len() as u32, &mut cx.disk);
+        cx.budget.spend(queues.len() as u64);
+        for id in queues {
+            cx.update_digest([id.0, message.0, meta.body_size.into()]);
+            let queue = &mut self.queues[*id];
+            queue.traffic.count(Flow::Published, cx.now_ms);
+            queue.push(cx, message, meta, due_ms);
+        }
+    }
+
+    /// Moves one message, if any is due to become ready or to leave the queue. Otherwise sets the queue's timer.
+    /// `offer_turn` is called for one ready consumer after another, until one has credit.
+    pub(crate) fn advance(
+        &mut self,
+        cx: &mut Context,
+        catalog: &Catalog,
+        id: QueueId,
+        mut offer_turn: impl FnMut(ConsumerId) -> Credit,
+    ) -> Option<Step> {
+        let now_ms = cx.now_ms;
+        let queue = self.queues.get_mut(id).filter(|queue| !queue.is_requeueing())?;
+        let due_ms = queue.delayed.next_due_ms(&mut cx.disk);
+        if due_ms.is_some_and(|due_ms| due_ms <= now_ms) {
+            return self.release_delayed(cx, id).map(Step::Moved);
+        }
+        let expiry = queue.backlog.next_expiry(queue.settings.message_ttl_ms, &mut cx.disk);
+        // A message that expires just now, as with a TTL of zero, may still go to a consumer that is ready.
+        let has_expired = expiry.is_some_and(|(at_ms, _)| at_ms < now_ms);
+        let head = queue.backlog.head(&mut cx.disk);
+        if let Some(lane) = head.filter(|_| !has_expired) {
+            while let Some((_, consumer)) = queue.ready_consumers.pop_front() {
+                if offer_turn(consumer) == Credit::Available {
+                    return Some(Step::Deliver(consumer, self.check_out(cx, id, lane)));
+                }
+            }
+        }
+        let overflows = queue.settings.overflow == Overflow::DropHead && queue.exceeds_limit(0, 0);
+        let (lane, reason) = match (expiry, head) {
+            (Some((at_ms, lane)), _) if at_ms <= now_ms => (lane, DeathReason::Expired),
+            (_, Some(lane)) if overflows => (lane, DeathReason::MaxLength),
+            _ => {
+                let wake_at_ms =
+                    [expiry.map(|(at_ms, _)| at_ms), queue.unused_at_ms(), due_ms].into_iter().flatten().min()?;
+                if queue.wake_at_ms.is_none_or(|set_ms| wake_at_ms < set_ms) {
+                    self.timers.set(id, &mut queue.wake_at_ms, Some(wake_at_ms));
+                }
+                return None;
+            }
+        };
+        Some(Step::Moved(self.drop_head(cx, catalog, id, lane, reason)))
+    }
+
+    /// To be called after a run of [`Self::advance`].
+    pub(crate) fn end_turn(&mut self, cx: &mut Context, id: QueueId) {
+        if let Some(queue) = self.queues.get_mut(id) {
+            queue.waiting_since_ms = queue.backlog.waiting_since_ms(&mut cx.disk).unwrap_or(0);
+        }
+    }
+
+    /// Makes the first delayed message ready. A retry takes its old place, and any other joins the back of the queue.
+    fn release_delayed(&mut self, cx: &mut Context, id: QueueId) -> Option<MessageMeta> {
+        let queue = &mut self.queues[id];
+        let (mut message, mut meta) = queue.delayed.pop(&mut cx.disk)?;
+        if meta.returns == 0 {
+            meta.stored_as = Some(message);
+            meta.enqueued_at_ms = cx.now_ms;
+            message = self.contents.next_id();
+        }
+        queue.push(cx, message, meta, None);
+        Some(meta)
+    }
+
+    fn drop_head(
+        &mut self,
+        cx: &mut Context,
+        catalog: &Catalog,
+        id: QueueId,
+        lane: LaneIndex,
+        reason: DeathReason,
+    ) -> MessageMeta {
+        let (message, meta) = self.queues[id].backlog.pop(lane, &mut cx.disk);
+        self.dead_letter(cx, catalog, id, message, meta, reason);
+        meta
+    }
+
+    /// Takes the first message that has not expired, for a get.
+    pub(crate) fn check_out_head(&mut self, cx: &mut Context, catalog: &Catalog, id: QueueId) -> Option<Checkout> {
+        let mut allowance = Budget::SWEEP;
+        while !allowance.is_spent() && !self.queues[id].is_requeueing() {
+            let queue = &mut self.queues[id];
+            let expiry = queue.backlog.next_expiry(queue.settings.message_ttl_ms, &mut cx.disk);
+            let Some((_, lane)) = expiry.filter(|(at_ms, _)| *at_ms <= cx.now_ms) else {
+                let lane = queue.backlog.head(&mut cx.disk)?;
+                return Some(self.check_out(cx, id, lane));
+            };
+            allowance.spend_on_copy(self.drop_head(cx, catalog, id, lane, DeathReason::Expired).cost());
+            cx.budget.spend(1);
+        }
+        None
+    }
+
+    fn check_out(&mut self, cx: &mut Context, id: QueueId, lane: LaneIndex) -> Checkout {
+        let queue = &mut self.queues[id];
+        let (message, meta) = queue.backlog.pop(lane, &mut cx.disk);
+        queue.unacked += 1;
+        queue.unacked_bytes += u64::from(meta.body_size);
+        queue.unacked_persistent += u64::from(meta.persistent);
+        cx.count(Flow::Delivered, &mut queue.traffic);
+        if meta.returns > 0 {
+            cx.count(Flow::Redelivered, &mut queue.traffic);
+        }
+        Checkout { queue: id, message, meta }
+    }
+
+    /// Ends a checkout: the message is gone, comes back or dies. If it comes back, `delay_ms` takes the place of the
+    /// queue's own backoff.
+    pub(crate) fn settle(
+        &mut self,
+        cx: &mut Context,
+        catalog: &Catalog,
+        Checkout { queue: id, message, mut meta }: Checkout,
+        settlement: Settlement,
+        delay_ms: Option<u64>,
+    ) {
+        let Some(queue) = self.queues.get_mut(id) else { return self.contents.release(message, meta, &mut cx.disk) };
+        queue.unacked -= 1;
+        queue.unacked_bytes -= u64::from(meta.body_size);
+        queue.unacked_persistent -= u64::from(meta.persistent);
+        let (requeue, cause) = match settlement {
+            Settlement::Nack { requeue } => (requeue, Return::Returned),
+            Settlement::Reject { requeue } => (requeue, Return::Failed),
+            Settlement::Ack => {
+                cx.count(Flow::Acked, &mut queue.traffic);
+                cx.tally.acked += 1;
+                return self.contents.release(message, meta, &mut cx.disk);
+            }
+        };
+        let is_transient = !meta.persistent && !cx.behaviour().keeps_transient_messages(&queue.spec);
+        if is_transient && message <= self.restarted_after {
+            return self.contents.release(message, meta, &mut cx.disk);
+        }
+        meta.returns = meta.returns.saturating_add(1);
+        if !requeue {
+            self.dead_letter(cx, catalog, id, message, meta, DeathReason::Rejected);
+        } else if queue.settings.delivery_limit.is_some_and(|limit| u64::from(meta.returns) > limit) {
+            self.dead_letter(cx, catalog, id, message, meta, DeathReason::DeliveryLimit);
+        } else {
+            let backoff_ms = queue.settings.retry.map_or(0, |retry| retry.delay_ms(cause, meta.returns));
+            let due_ms = cx.due_after(delay_ms.unwrap_or(backoff_ms));
+            queue.push(cx, message, meta, due_ms);
+            self.schedule(id);
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! One queue: its messages, its counts and its consumers.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use warren_format::{convert, state};
+use warren_ids::{ConnectionId, MessageId, Name};
+use warren_kv::Keyspace;
+
+use super::backlog::Backlog;
+use super::delayed::Delayed;
+use super::held_letters::HeldLetters;
+use crate::arguments::{Overflow, Settings};
+use crate::behaviour::Behaviour;
+use crate::catalog::Catalog;
+use crate::contents::MessageMeta;
+use crate::context::Context;
+use crate::ids::{ConsumerId, VhostId};
+use crate::limits;
+use crate::spec::QueueSpec;
+use crate::storage::{Encoder, Record, spaces};
+use crate::traffic::Meter;
+use crate::view::QueueView;
+
+/// A queue. Each of its messages is ready, delayed, held as a dead letter, or unacked on a channel and only counted here.
+pub(crate) struct Queue {
+    pub(super) vhost: VhostId,
+    pub(super) spec: Arc<QueueSpec>,
+    /// Its spec as it was before its last change.
+    pub(super) earlier_spec: Option<Arc<QueueSpec>>,
+    /// The connection that it is exclusive to.
+    pub(super) owner: Option<ConnectionId>,
+    pub(super) policy: Option<Name>,
+    /// The arguments and the policy, combined.
+    pub(super) settings: Settings,
+    pub(super) backlog: Backlog,
+    /// When the oldest ready message was enqueued, as of the queue's last turn.
+    pub(super) waiting_since_ms: u64,
+    pub(super) delayed: Delayed,
+    pub(super) unacked: u64,
+    pub(super) unacked_bytes: u64,
+    pub(super) unacked_persistent: u64,
+    /// All its consumers, oldest first.
+    pub(super) consumers: Vec<ConsumerId>,
+    /// The consumers that may have credit, by falling priority, and in their turn within one.
+    pub(super) ready_consumers: VecDeque<(i64, ConsumerId)>,
+    /// The large requeues that are under way. Nothing is delivered meanwhile, so that their messages keep their place.
+    pub(super) requeues_in_progress: u32,
+    /// Whether it waits among the runnable queues for another turn.
+    pub(super) is_runnable: bool,
+    /// Its single active consumer is chosen when it is next served, so once however many come and go.
+    pub(super) must_choose_active: bool,
+    /// When its timer is set for. That may be earlier than needed, which saves setting it for each message.
+    pub(super) wake_at_ms: Option<u64>,
+    pub(super) used_at_ms: u64,
+    pub(super) traffic: Meter,
+    pub(super) held_letters: Option<Box<HeldLetters>>,
+}
+
+convert! {
+    struct Queue as state::Queue {
+        vhost, spec, earlier_spec, owner, policy, settings, backlog, waiting_since_ms, delayed, unacked, unacked_bytes,
+        unacked_persistent, consumers, ready_consumers, requeues_in_progress, is_runnable, must_choose_active, wake_at_ms, used_at_ms, traffic,
+        held_letters,
+    }
+}
+
+impl Record for Queue {
+    const SPACE: Keyspace = spaces::QUEUES;
+
+    fn store_paged_maps(&mut self, encoder: &mut Encoder) {
+        self.backlog.store(encoder);
+        self.delayed.store(encoder);
+        if let Some(held) = &mut self.held_letters {
+            held.store(encoder);
+        }
+    }
+}
+
+impl Queue {
+    pub(super) fn new(vhost: VhostId, owner: Option<ConnectionId>, spec: Arc<QueueSpec>, now_ms: u64) -> Self {
+        Self {
+            vhost,
+            owner,
+            spec,
+            earlier_spec: None,
+            policy: None,
+            settings: Settings::default(),
+            backlog: Backlog::default(),
+            delayed: Delayed::default(),
+            waiting_since_ms: 0,
+            unacked: 0,
+            unacked_bytes: 0,
+            unacked_persistent: 0,
+            consumers: Vec::new(),
+            ready_consumers: VecDeque::new(),
+            requeues_in_progress: 0,
+            is_runnable: false,
+            must_choose_active: false,
+            wake_at_ms: None,
+            used_at_ms: now_ms,
+            traffic: Meter::default(),
+            held_letters: None,
+        }
+    }
+
+    pub fn vhost(&self) -> VhostId {
+        self.vhost
+    }
+
+    pub fn spec(&self) -> &QueueSpec {
+        &self.spec
+    }
+
+    pub fn earlier_spec(&self) -> Option<&QueueSpec> {
+        self.earlier_spec.as_deref()
+    }
+
+    pub fn owner(&self) -> Option<ConnectionId> {
+        self.owner
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn consumers(&self) -> &[ConsumerId] {
+        &self.consumers
+    }
+
+    pub fn ready(&self) -> u64 {
+        self.backlog.len()
+    }
+
+    pub fn unacked(&self) -> u64 {
+        self.unacked
+    }
+
+    pub fn has_delayed(&self) -> bool {
+        self.delayed.len() > 0
+    }
+
+    pub fn is_requeueing(&self) -> bool {
+        self.requeues_in_progress > 0
+    }
+
+    pub(super) fn push(&mut self, cx: &mut Context, message: MessageId, meta: MessageMeta, due_ms: Option<u64>) {
+        if let Some(due_ms) = due_ms {
+            return self.delayed.push(due_ms, message, meta, cx);
+        }
+        if self.backlog.is_empty() {
+            self.waiting_since_ms = meta.enqueued_at_ms;
+        }
+        self.backlog.push(message, meta, self.settings.max_priority, cx);
+    }
+
+    /// Whether it keeps a dead letter that has no queue to go to.
+    pub(super) fn holds_dead_letters(&self, behaviour: Behaviour) -> bool {
+        self.settings.dead_letter_at_least_once
+            && self.settings.dead_letter_exchange.is_some()
+            && behaviour.waits_for_missing_queues()
+    }
+
+    /// Whether it has a message that must outlast the loss of a node.
+    pub fn has_durable_messages(&self, behaviour: Behaviour) -> bool {
+        let has_waiting =
+            if behaviour.keeps_transient_messages(&self.spec) { self.waiting() > 0 } else { self.has_waiting(true) };
+        behaviour.is_durable(&self.spec) && (self.unacked > 0 || has_waiting)
+    }
+
+    pub fn view(&self, catalog: &Catalog, behaviour: Behaviour) -> QueueView {
+        let with_definition = |name: &Name| Some((name.clone(), catalog.policy(self.vhost, name)?.definition.clone()));
+        QueueView {
+            vhost: catalog.vhost(self.vhost).name.clone(),
+            spec: self.spec.clone(),
+            policy: self.policy.as_ref().and_then(with_definition),
+            ready: self.backlog.len(),
+            ready_bytes: self.backlog.bytes(),
+            persistent: match behaviour.keeps_transient_messages(&self.spec) {
+                true => self.backlog.len() + self.unacked,
+                false => self.backlog.persistent_len() + self.unacked_persistent,
+            },
+            unacked: self.unacked,
+            unacked_bytes: self.unacked_bytes,
+            consumers: self.consumers.len() as u64,
+            delayed: self.delayed.len(),
+            held_letters: self.held_letter_count(),
+            held_letter_bytes: self.held_letter_bytes(),
+            waiting_since_ms: (!self.backlog.is_empty()).then_some(self.waiting_since_ms),
+            traffic: self.traffic,
+        }
+    }
+
+    /// The ready and the delayed messages, and the held dead letters.
+    pub fn waiting(&self) -> u64 {
+        self.backlog.len() + self.delayed.len() + self.held_letter_count()
+    }
+
+    pub fn held_letter_count(&self) -> u64 {
+        self.held_letters.as_ref().map_or(0, |held| held.len())
+    }
+
+    pub fn held_letter_bytes(&self) -> u64 {
+        self.held_letters.as_ref().map_or(0, |held| held.bytes())
+    }
+
+    /// Whether a message that is ready, delayed or held is marked so.
+    pub fn has_waiting(&self, persistent: bool) -> bool {
+        let is_ready = if persistent { self.backlog.persistent_len() > 0 } else { self.backlog.has_transient() };
+        is_ready || self.delayed.has(persistent) || self.held_letters.as_ref().is_some_and(|held| held.has(persistent))
+    }
+
+    /// Whether any of its messages is not marked persistent.
+    pub fn holds_transient(&self) -> bool {
+        self.has_waiting(false) || self.unacked > self.unacked_persistent
+    }
+
+    pub fn has_lagging_consumers(&self) -> bool {
+        !self.consumers.is_empty()
+            && (self.backlog.len() > limits::LAGGING_MESSAGES || self.backlog.bytes() > limits::LAGGING_BYTES)
+    }
+
+    /// Puts a consumer behind the other ready ones of its priority.
+    pub(super) fn mark_ready(&mut self, priority: i64, consumer: ConsumerId) {
+        let place = self.ready_consumers.partition_point(|(other, _)| *other >= priority);
+        self.ready_consumers.insert(place, (priority, consumer));
+    }
+
+    /// Whether it would be over a length limit with this much more.
+    pub(super) fn exceeds_limit(&self, messages: u64, bytes: u64) -> bool {
+        self.settings.max_length.is_some_and(|limit| self.backlog.len() + messages > limit)
+            || self.settings.max_length_bytes.is_some_and(|limit| self.backlog.bytes() + bytes > limit)
+    }
+
+    /// Delayed messages count, since they cannot be refused once they are due. So do held dead letters, as in RabbitMQ.
+    pub(super) fn has_no_room_for(&self, meta: MessageMeta) -> bool {
+        let messages = self.delayed.len() + self.held_letter_count() + 1;
+        self.exceeds_limit(messages, self.delayed.bytes() + self.held_letter_bytes() + u64::from(meta.body_size))
+    }
+
+    /// Whether it would turn the message away, and not drop its head for it.
+    pub fn refuses(&self, meta: MessageMeta) -> bool {
+        self.settings.overflow != Overflow::DropHead && self.has_no_room_for(meta)
+    }
+
+    /// When the queue will have been unused for its `x-expires`.
+    pub fn unused_at_ms(&self) -> Option<u64> {
+        self.settings.expires_ms.filter(|_| self.consumers.is_empty()).map(|idle| self.used_at_ms.saturating_add(idle))
+    }
+}

@@ -1,0 +1,198 @@
+//! Channels, and the deliveries that they hold.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use warren_format::{convert, state};
+use warren_ids::{ConnectionId, MessageId, Serial};
+use warren_kv::Keyspace;
+
+use super::overdue::AckTimeout;
+use super::reply_to::ReplyConsumer;
+use super::{Departure, Sessions};
+use crate::command::{ChannelMode, Settlement};
+use crate::contents::MessageMeta;
+use crate::context::Context;
+use crate::ids::{Caller, ChannelId, ConsumerId, QueueId, VhostId};
+use crate::limits;
+use crate::queues::Queues;
+use crate::storage::{Encoder, MemorySize, PagedMap, Record, spaces};
+use crate::topology::Topology;
+
+/// A channel. One whose deliveries are on lease has left its connection, and ends with the last of them.
+pub(super) struct Channel {
+    pub connection: ConnectionId,
+    pub vhost: VhostId,
+    /// These three are only for showing.
+    pub number: u16,
+    pub mode: ChannelMode,
+    pub prefetch: u32,
+    /// A closed channel stays until all that it held has been given back.
+    pub open: bool,
+    pub consumers: BTreeSet<ConsumerId>,
+    pub reply_consumer: Option<ReplyConsumer>,
+    pub last_tag: u64,
+    /// By delivery tag.
+    pub unacked: PagedMap<Unacked>,
+    /// Auto-ack deliveries, until the node reports them written.
+    pub unwritten: PagedMap<Unacked>,
+    /// How many messages of each queue are in those two maps.
+    pub holds: BTreeMap<QueueId, u64>,
+    /// Zero is no limit.
+    pub shared_prefetch: u32,
+    /// The unacked deliveries that count against it: all but those of `basic.get`.
+    pub prefetched: u64,
+    /// Settlements of all tags up to a rising bound, which are final but not yet carried out.
+    pub settlements: VecDeque<(u64, Settlement)>,
+    /// The queues that deliver nothing until then, so that requeued messages keep their place.
+    pub paused: BTreeSet<QueueId>,
+    pub takes_receipts: bool,
+    /// When each unacked delivery goes back, once the channel has left its connection.
+    pub leases: BTreeMap<u64, u64>,
+    /// The first of those times.
+    pub wake_at_ms: Option<u64>,
+    /// The queues that the open transaction's publishes reached when they were made, each with its publish's place.
+    pub noted_routes: Vec<(u64, QueueId)>,
+}
+
+impl Record for Channel {
+    const SPACE: Keyspace = spaces::CHANNELS;
+
+    fn store_paged_maps(&mut self, encoder: &mut Encoder) {
+        self.unacked.store(encoder);
+        self.unwritten.store(encoder);
+    }
+}
+
+/// A message that has been delivered and not settled.
+#[derive(Clone, Copy)]
+pub(super) struct Unacked {
+    pub queue: QueueId,
+    /// The consumer whose prefetch it counts against.
+    pub consumer: Option<Serial>,
+    pub message: MessageId,
+    pub meta: MessageMeta,
+    pub timeout: AckTimeout,
+}
+
+convert! {
+    struct Channel as state::Channel {
+        connection, vhost, number, mode, prefetch, open, consumers, reply_consumer, last_tag, unacked, unwritten, holds,
+        shared_prefetch, prefetched, settlements, paused, takes_receipts, leases, wake_at_ms,
+        noted_routes,
+    }
+    struct Unacked as state::Unacked { queue, consumer, message, meta, timeout }
+}
+
+impl MemorySize for Unacked {}
+
+impl Channel {
+    pub fn new(connection: ConnectionId, vhost: VhostId, number: u16, cx: &mut Context) -> Self {
+        Self {
+            connection,
+            vhost,
+            number,
+            mode: ChannelMode::Plain,
+            prefetch: 0,
+            open: true,
+            consumers: BTreeSet::new(),
+            reply_consumer: None,
+            last_tag: 0,
+            unacked: PagedMap::new(cx.new_keyspace()),
+            unwritten: PagedMap::new(cx.new_keyspace()),
+            holds: BTreeMap::new(),
+            shared_prefetch: 0,
+            prefetched: 0,
+            settlements: VecDeque::new(),
+            paused: BTreeSet::new(),
+            takes_receipts: false,
+            leases: BTreeMap::new(),
+            wake_at_ms: None,
+            noted_routes: Vec::new(),
+        }
+    }
+
+    /// The last tag that a settlement in progress covers.
+    pub fn decided_up_to(&self) -> u64 {
+        self.settlements.back().map_or(0, |(last, _)| *last)
+    }
+
+    pub fn has_shared_credit(&self) -> bool {
+        self.shared_prefetch == 0 || self.prefetched < self.shared_prefetch.into()
+    }
+}
+
+impl Sessions {
+    pub(crate) fn open_channel(&mut self, cx: &mut Context, connection_id: ConnectionId, id: ChannelId, number: u16) {
+        if let Some(connection) = self.connections.get_mut(connection_id)
+            && self.channels.get(id).is_none()
+        {
+            connection.channels.insert(id);
+            self.channels.insert(id, Channel::new(connection_id, connection.vhost, number, cx));
+        }
+    }
+
+    /// Who makes a request on the channel, if that is open and is the connection's.
+    pub(crate) fn caller(&self, connection: ConnectionId, id: ChannelId) -> Option<Caller> {
+        let channel = self.channels.get(id).filter(|channel| channel.open && channel.connection == connection)?;
+        Some(Caller { connection, channel: id, vhost: channel.vhost })
+    }
+
+    /// Sets the prefetch that all of the channel's consumers share.
+    pub(crate) fn share_prefetch(&mut self, queues: &mut Queues, caller: Caller, limit: u32) {
+        self.channels[caller.channel].shared_prefetch = limit;
+        self.unblock_consumers(queues, caller.connection);
+    }
+
+    pub(crate) fn note_prefetch(&mut self, queues: &mut Queues, caller: Caller, limit: u32) {
+        self.channels[caller.channel].prefetch = limit;
+        self.share_prefetch(queues, caller, 0);
+    }
+
+    pub(crate) fn note_mode(&mut self, id: ChannelId, mode: ChannelMode) {
+        self.channels[id].mode = mode;
+        self.forget_routes(id);
+    }
+
+    /// Notes the queues that the open transaction's publish at `index` reaches now.
+    pub(crate) fn note_route(&mut self, id: ChannelId, index: u64, queues: &[QueueId]) {
+        let noted = &mut self.channels[id].noted_routes;
+        // Past the limit, the commit will be refused.
+        if noted.len() <= limits::TRANSACTION_ENQUEUES {
+            noted.extend(queues.iter().map(|queue| (index, *queue)));
+        }
+    }
+
+    /// Each noted queue with the place of its publish, in the order of those.
+    pub(crate) fn noted_routes(&self, id: ChannelId) -> &[(u64, QueueId)] {
+        &self.channels[id].noted_routes
+    }
+
+    pub(crate) fn forget_routes(&mut self, id: ChannelId) {
+        self.channels[id].noted_routes = Vec::new();
+    }
+
+    /// Ends the channel's consumers, and requeues all that it holds.
+    pub(crate) fn close_channel(
+        &mut self,
+        cx: &mut Context,
+        topology: &mut Topology,
+        id: ChannelId,
+        departure: Departure,
+    ) {
+        let channel = &mut self.channels[id];
+        channel.open = false;
+        channel.reply_consumer = None;
+        channel.noted_routes = Vec::new();
+        if let Some(connection) = self.connections.get_mut(channel.connection) {
+            connection.channels.remove(&id);
+        }
+        // The window bounds how many these are.
+        while let Some((tag, unacked)) = channel.unwritten.pop_first(&mut cx.disk) {
+            channel.unacked.insert(tag, unacked, &mut cx.disk);
+        }
+        for consumer in std::mem::take(&mut channel.consumers) {
+            self.end_consumer(cx, topology, consumer, departure);
+        }
+        self.requeue_all(cx, topology, id, Settlement::Reject { requeue: true });
+    }
+}

@@ -1,0 +1,275 @@
+//! Consumers: starting and ending them, and whose turn it is.
+
+use std::cmp::Reverse;
+
+use warren_format::{convert, state};
+use warren_ids::{ConnectionId, Name, Serial, UserName};
+use warren_kv::Keyspace;
+use warren_message::Table;
+
+use super::{Departure, Sessions};
+use crate::arguments::{ConsumerArguments, Settings};
+use crate::command::{Consume, ConsumerKind};
+use crate::context::Context;
+use crate::effect::{ChannelEvent, Reply};
+use crate::error::{Cause, Error};
+use crate::ids::{Caller, ChannelId, ConsumerId, QueueId};
+use crate::limits;
+use crate::queues::Queues;
+use crate::spec::Right;
+use crate::storage::{Record, spaces};
+use crate::topology::Topology;
+
+/// A channel's subscription to a queue.
+pub(super) struct Consumer {
+    pub connection: ConnectionId,
+    pub channel: ChannelId,
+    pub queue: QueueId,
+    pub tag: Name,
+    pub priority: i64,
+    pub prefetch: u32,
+    pub auto_ack: bool,
+    pub exclusive: bool,
+    pub arguments: Table,
+    pub unacked: u64,
+    pub state: ConsumerState,
+    pub kind: ConsumerKind,
+    /// Its own ack timeout, from its arguments.
+    pub timeout_ms: Option<u64>,
+}
+
+impl Record for Consumer {
+    const SPACE: Keyspace = spaces::CONSUMERS;
+}
+
+/// Whether a consumer may be given a message. Only those that may have credit are among their queue's ready consumers,
+/// so a delivery does not cost a pass over the busy ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum ConsumerState {
+    /// Not the queue's single active consumer.
+    Standby,
+    /// Was the single active consumer, and gives way to a higher priority once it has settled what it holds.
+    Yielding,
+    Ready,
+    /// Its own prefetch is used up.
+    Full,
+    /// Among its connection's blocked consumers.
+    Waiting,
+}
+
+convert! {
+    struct Consumer as state::Consumer {
+        connection, channel, queue, tag, priority, prefetch, auto_ack, exclusive, arguments, unacked, state, kind,
+        timeout_ms,
+    }
+    enum ConsumerState as state::ConsumerState { Standby, Yielding, Ready, Full, Waiting }
+}
+
+impl Consumer {
+    /// The ack timeout of its deliveries. A pulled message has its lease instead.
+    pub fn ack_timeout_ms(&self, queue: &Settings) -> Option<u64> {
+        self.timeout_ms.or(queue.ack_timeout_ms).filter(|_| self.kind != ConsumerKind::Pull)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.prefetch != 0 && self.unacked >= self.prefetch.into()
+    }
+
+    pub fn has_spare_credit(&self) -> bool {
+        self.prefetch == 0 || 2 * self.unacked < self.prefetch.into()
+    }
+}
+
+impl Sessions {
+    /// Starts a consumer. It sends the reply itself, because that must come before the first delivery.
+    pub(crate) fn consume(
+        &mut self,
+        cx: &mut Context,
+        topology: &mut Topology,
+        caller: Caller,
+        consume: Consume,
+    ) -> Result<(), Error> {
+        let Consume { consumer: serial, queue: name, tag, prefetch, auto_ack, exclusive, arguments, kind } = consume;
+        let id = ConsumerId { epoch: caller.channel.epoch, serial };
+        let queue_id = topology.accessible_queue(caller, &name)?;
+        let queue = &topology.queues[queue_id];
+        let resource = topology.queue_resource(caller.vhost, &name);
+        let ConsumerArguments { priority, timeout_ms } = ConsumerArguments::read(&resource, &arguments)?;
+        let single_active = queue.settings().single_active;
+        let first = queue.consumers().first().map(|first| &self.consumers[*first]);
+        if first.is_some_and(|first| exclusive || first.exclusive) || exclusive && single_active {
+            return Err(Cause::InExclusiveUse(resource).into());
+        }
+        if queue.consumers().len() >= limits::CONSUMERS_PER_QUEUE {
+            return Err(Cause::ConsumerLimit(resource).into());
+        }
+        if self.consumers.get(id).is_some() {
+            return Err(Cause::ConsumerExists(serial).into());
+        }
+        let consumer = Consumer {
+            connection: caller.connection,
+            channel: caller.channel,
+            queue: queue_id,
+            tag,
+            priority,
+            prefetch,
+            auto_ack,
+            exclusive,
+            arguments,
+            unacked: 0,
+            state: ConsumerState::Standby,
+            kind,
+            timeout_ms,
+        };
+        self.consumers.insert(id, consumer);
+        let channel = &mut self.channels[caller.channel];
+        channel.consumers.insert(id);
+        channel.takes_receipts |= kind != ConsumerKind::Channel;
+        topology.queues.add_consumer(queue_id, id);
+        cx.outbox.send_on(caller.connection, caller.channel.serial, ChannelEvent::Replied(Reply::Done));
+        if !single_active {
+            self.offer(&mut topology.queues, id);
+        }
+        self.serve(cx, topology, queue_id);
+        Ok(())
+    }
+
+    pub(crate) fn cancel(&mut self, cx: &mut Context, topology: &mut Topology, caller: Caller, serial: Serial) {
+        let id = ConsumerId { epoch: caller.channel.epoch, serial };
+        let channel = &mut self.channels[caller.channel];
+        channel.reply_consumer.take_if(|replies| replies.consumer == serial);
+        if channel.consumers.remove(&id) {
+            self.end_consumer(cx, topology, id, Departure::Chosen);
+        }
+    }
+
+    /// Cancels the user's consumers of queues that they may no longer read. A consumer asks for nothing more once it
+    /// runs, so nothing else would stop it.
+    pub(crate) fn cancel_forbidden(&mut self, cx: &mut Context, topology: &mut Topology, user: &UserName) {
+        let may_read = |queue: QueueId| {
+            let queue = &topology.queues[queue];
+            let permissions = topology.catalog.access().permissions(&topology.catalog.vhost(queue.vhost()).name, user);
+            permissions.is_some_and(|permissions| permissions.allow(Right::Read, &queue.spec().name))
+        };
+        for id in self
+            .consumers
+            .ids_where(|consumer| self.connections[consumer.connection].user == *user && !may_read(consumer.queue))
+        {
+            let consumer = &self.consumers[id];
+            cx.outbox.send_on(consumer.connection, consumer.channel.serial, ChannelEvent::Cancelled(id.serial));
+            self.end_consumer(cx, topology, id, Departure::Chosen);
+        }
+    }
+
+    /// Ends a consumer, and with the last one an auto-delete queue. Its unacked deliveries stay with its channel.
+    pub(super) fn end_consumer(
+        &mut self,
+        cx: &mut Context,
+        topology: &mut Topology,
+        id: ConsumerId,
+        departure: Departure,
+    ) {
+        let Some(consumer) = self.forget_consumer(cx, &mut topology.queues, id) else { return };
+        topology.queues.remove_consumer(cx, consumer.queue, id);
+        let queue = &topology.queues[consumer.queue];
+        // The consumer did not choose to leave, and the loss of a node must not cost a confirmed message.
+        let is_spared = departure == Departure::NodeLost && queue.has_durable_messages(cx.behaviour());
+        if queue.consumers().is_empty() && queue.spec().auto_delete && consumer.kind != ConsumerKind::Pull && !is_spared
+        {
+            self.delete_queue(cx, topology, consumer.queue);
+        } else {
+            topology.queues.schedule(consumer.queue);
+        }
+    }
+
+    /// Cancels a queue's consumers, and deletes it.
+    pub(crate) fn delete_queue(&mut self, cx: &mut Context, topology: &mut Topology, id: QueueId) {
+        let Some(queue) = topology.queues.get(id) else { return };
+        if let Some(owner) = queue.owner().and_then(|owner| self.connections.get_mut(owner)) {
+            owner.exclusive_queues.remove(&id);
+        }
+        for consumer_id in topology.queues.take_consumers(id) {
+            let Some(consumer) = self.forget_consumer(cx, &mut topology.queues, consumer_id) else { continue };
+            cx.outbox.send_on(
+                consumer.connection,
+                consumer.channel.serial,
+                ChannelEvent::Cancelled(consumer_id.serial),
+            );
+        }
+        topology.remove_queue(cx, id);
+    }
+
+    pub(crate) fn change_prefetch(&mut self, queues: &mut Queues, channel: ChannelId, prefetch: u32) {
+        self.channels[channel].prefetch = prefetch;
+        for id in self.channels[channel].consumers.clone() {
+            let consumer = &mut self.consumers[id];
+            consumer.prefetch = prefetch;
+            match (consumer.state, consumer.is_full()) {
+                (ConsumerState::Full, false) => self.offer(queues, id),
+                (ConsumerState::Ready | ConsumerState::Waiting, true) => {
+                    self.withdraw(queues, id);
+                    self.consumers[id].state = ConsumerState::Full;
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Puts the consumer behind its queue's other ready consumers, unless its prefetch is used up.
+    pub(super) fn offer(&mut self, queues: &mut Queues, id: ConsumerId) {
+        let Some(consumer) = self.consumers.get_mut(id).filter(|consumer| consumer.state != ConsumerState::Ready)
+        else {
+            return;
+        };
+        if consumer.is_full() {
+            consumer.state = ConsumerState::Full;
+            return;
+        }
+        consumer.state = ConsumerState::Ready;
+        let queue = consumer.queue;
+        queues.mark_ready(queue, consumer.priority, id);
+        queues.schedule(queue);
+    }
+
+    /// Chooses the single active consumer: the oldest of those with the highest priority.
+    pub(super) fn choose_active(&mut self, cx: &mut Context, queues: &mut Queues, queue: QueueId) {
+        cx.budget.spend(queues[queue].consumers().len() as u64 / 8);
+        let consumers = || queues[queue].consumers().iter().map(|id| (*id, &self.consumers[*id]));
+        let Some((best, _)) = consumers().min_by_key(|(_, consumer)| Reverse(consumer.priority)) else { return };
+        match consumers().find(|(_, consumer)| consumer.state != ConsumerState::Standby) {
+            Some((active, consumer)) if active == best && consumer.state != ConsumerState::Yielding => return,
+            Some((active, _)) if active != best => {
+                self.withdraw(queues, active);
+                let consumer = &mut self.consumers[active];
+                if consumer.unacked > 0 {
+                    consumer.state = ConsumerState::Yielding;
+                    return;
+                }
+            }
+            _ => {}
+        }
+        self.offer(queues, best);
+    }
+
+    /// Takes the consumer out of the ready or the blocked consumers.
+    fn withdraw(&mut self, queues: &mut Queues, id: ConsumerId) {
+        let consumer = &mut self.consumers[id];
+        match std::mem::replace(&mut consumer.state, ConsumerState::Standby) {
+            ConsumerState::Ready => queues.mark_unready(consumer.queue, id),
+            ConsumerState::Waiting => {
+                if let Some(connection) = self.connections.get_mut(consumer.connection) {
+                    connection.blocked_consumers.retain(|other| *other != id);
+                }
+            }
+            ConsumerState::Standby | ConsumerState::Yielding | ConsumerState::Full => {}
+        }
+    }
+
+    /// Removes the consumer from everything but its queue's list of consumers.
+    fn forget_consumer(&mut self, cx: &mut Context, queues: &mut Queues, id: ConsumerId) -> Option<Consumer> {
+        self.withdraw(queues, id);
+        let consumer = self.consumers.remove(id, &mut cx.disk)?;
+        self.channels[consumer.channel].consumers.remove(&id);
+        Some(consumer)
+    }
+}

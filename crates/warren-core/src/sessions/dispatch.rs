@@ -1,0 +1,163 @@
+//! Handing a queue's messages to its consumers, or to a get.
+
+use warren_ids::Serial;
+
+use super::Sessions;
+use super::channel::Unacked;
+use super::consumer::ConsumerState;
+use super::overdue::AckTimeout;
+use crate::context::{Budget, Context};
+use crate::effect::{ChannelEvent, Delivery, Reply};
+use crate::ids::{ChannelId, ConsumerId, QueueId};
+use crate::queues::{Checkout, Credit, Queues, Step};
+use crate::topology::Topology;
+
+/// How a message is handed to a channel.
+struct DeliveryOptions {
+    /// The consumer whose prefetch it counts against.
+    consumer: Option<Serial>,
+    auto_ack: bool,
+    spare_credit: bool,
+    timeout_ms: Option<u64>,
+}
+
+impl Sessions {
+    /// Gives the queue one turn. If that is not enough, it stays runnable.
+    pub(crate) fn serve(&mut self, cx: &mut Context, Topology { catalog, queues }: &mut Topology, id: QueueId) {
+        if cx.budget.is_spent() {
+            return queues.schedule(id);
+        }
+        if queues.begin_choice_of_active(id) {
+            self.choose_active(cx, queues, id);
+        }
+        let mut turn = Budget::TURN;
+        while let Some(step) = queues.advance(cx, catalog, id, |consumer| self.offer_turn(consumer)) {
+            let moved = match step {
+                Step::Moved(meta) => meta,
+                Step::Deliver(consumer, checkout) => {
+                    self.deliver(cx, queues, consumer, checkout);
+                    checkout.meta
+                }
+            };
+            turn.spend_on_read(moved.cost());
+            cx.budget.spend_on_read(moved.cost());
+            if turn.is_spent() || cx.budget.is_spent() {
+                queues.schedule(id);
+                break;
+            }
+        }
+        queues.end_turn(cx, id);
+    }
+
+    /// Serves the queues that have work left over, while the budget lasts.
+    pub(crate) fn serve_runnable(&mut self, cx: &mut Context, topology: &mut Topology) {
+        while !cx.budget.is_spent()
+            && let Some(id) = topology.queues.next_runnable()
+        {
+            if topology.queues.get(id).is_some() {
+                self.serve(cx, topology, id);
+            }
+            cx.budget.spend(1);
+        }
+    }
+
+    /// Blocks a consumer whose turn has come, if its connection's window or its channel's prefetch is used up.
+    fn offer_turn(&mut self, id: ConsumerId) -> Credit {
+        let consumer = &self.consumers[id];
+        if self.connections[consumer.connection].has_window() && self.channels[consumer.channel].has_shared_credit() {
+            return Credit::Available;
+        }
+        self.connections[consumer.connection].blocked_consumers.push(id);
+        self.consumers[id].state = ConsumerState::Waiting;
+        Credit::Exhausted
+    }
+
+    fn deliver(&mut self, cx: &mut Context, queues: &mut Queues, id: ConsumerId, checkout: Checkout) {
+        let consumer = &mut self.consumers[id];
+        consumer.unacked += u64::from(!consumer.auto_ack);
+        if consumer.is_full() {
+            consumer.state = ConsumerState::Full;
+        } else {
+            queues.mark_ready(checkout.queue, consumer.priority, id);
+        }
+        let connection = consumer.connection;
+        let channel = consumer.channel;
+        let options = DeliveryOptions {
+            consumer: (!consumer.auto_ack).then_some(id.serial),
+            auto_ack: consumer.auto_ack,
+            spare_credit: consumer.has_spare_credit() && self.channels[channel].shared_prefetch == 0,
+            timeout_ms: consumer.ack_timeout_ms(queues[checkout.queue].settings()),
+        };
+        if let Some(delivery) = self.put_on_channel(cx, queues, channel, checkout, options) {
+            cx.outbox.send_on(connection, channel.serial, ChannelEvent::Delivered { consumer: id.serial, delivery });
+        }
+    }
+
+    pub(crate) fn get(
+        &mut self,
+        cx: &mut Context,
+        topology: &mut Topology,
+        channel: ChannelId,
+        id: QueueId,
+        auto_ack: bool,
+    ) -> Reply {
+        topology.queues.mark_used(cx, id);
+        // Delayed messages may have come due just now.
+        if topology.queues[id].has_delayed() {
+            self.serve(cx, topology, id);
+        }
+        let mut reply = Reply::Empty;
+        if let Some(checkout) = topology.queues.check_out_head(cx, &topology.catalog, id) {
+            let queue = &topology.queues[id];
+            let options = DeliveryOptions {
+                consumer: None,
+                auto_ack,
+                spare_credit: true,
+                timeout_ms: queue.settings().ack_timeout_ms,
+            };
+            if let Some(delivery) = self.put_on_channel(cx, &topology.queues, channel, checkout, options) {
+                reply = Reply::Got { delivery, remaining: queue.ready() };
+            }
+        }
+        // The new head may expire sooner than the timer is set for.
+        self.serve(cx, topology, id);
+        reply
+    }
+
+    /// Gives the message the channel's next tag. There is a delivery only on the replica that must write it.
+    fn put_on_channel(
+        &mut self,
+        cx: &mut Context,
+        queues: &Queues,
+        id: ChannelId,
+        Checkout { queue, message, meta }: Checkout,
+        DeliveryOptions { consumer, auto_ack, spare_credit, timeout_ms }: DeliveryOptions,
+    ) -> Option<Delivery> {
+        let channel = &mut self.channels[id];
+        channel.last_tag += 1;
+        let tag = channel.last_tag;
+        channel.prefetched += u64::from(consumer.is_some());
+        *channel.holds.entry(queue).or_default() += 1;
+        let timeout = match timeout_ms {
+            Some(ms) if !auto_ack => {
+                AckTimeout::At(self.ack_timeouts.0.add(cx.now_ms + ms + 1, (id, tag), &mut cx.disk))
+            }
+            _ => AckTimeout::Never,
+        };
+        let deliveries = if auto_ack { &mut channel.unwritten } else { &mut channel.unacked };
+        deliveries.insert(tag, Unacked { queue, consumer, message, meta, timeout }, &mut cx.disk);
+        self.connections[channel.connection].unwritten_bytes += meta.cost();
+        cx.update_digest([id.serial.0, tag, message.0]);
+        cx.outbox.wants(channel.connection).then(|| Delivery {
+            tag,
+            message,
+            content: queues.contents().read(message, meta, &cx.disk),
+            returns: meta.returns,
+            show_returns: queues[queue].settings().show_returns,
+            auto_ack,
+            spare_credit,
+            cost: meta.cost(),
+            waited_ms: cx.now_ms - meta.enqueued_at_ms,
+        })
+    }
+}

@@ -1,0 +1,75 @@
+//! Direct reply-to: a reply goes straight to the asking channel, on whichever node, and is never stored.
+
+use std::sync::Arc;
+
+use warren_format::{convert, state};
+use warren_ids::{MessageId, Serial};
+use warren_message::Content;
+
+use super::Sessions;
+use crate::contents::MessageMeta;
+use crate::context::Context;
+use crate::effect::{ChannelEvent, Delivery};
+use crate::error::{Cause, Error};
+use crate::ids::{Caller, VhostId};
+use crate::limits;
+use crate::spec::ReplyAddress;
+
+/// A channel's consumer of direct replies.
+#[derive(Clone, Copy)]
+pub(super) struct ReplyConsumer {
+    pub consumer: Serial,
+    pub secret: u64,
+}
+
+convert! {
+    struct ReplyConsumer as state::ReplyConsumer { consumer, secret }
+}
+
+impl Sessions {
+    pub(crate) fn consume_replies(&mut self, caller: Caller, consumer: Serial, secret: u64) -> Result<(), Error> {
+        match self.channels[caller.channel].reply_consumer.replace(ReplyConsumer { consumer, secret }) {
+            Some(_) => Err(Cause::ReplyConsumerExists.into()),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn awaits_replies(&self, vhost: VhostId, address: ReplyAddress) -> bool {
+        let channel = self.channels.get(address.channel_id()).filter(|channel| channel.vhost == vhost);
+        channel.and_then(|channel| channel.reply_consumer).is_some_and(|replies| replies.secret == address.secret)
+    }
+
+    pub(crate) fn deliver_reply(
+        &mut self,
+        cx: &mut Context,
+        vhost: VhostId,
+        address: ReplyAddress,
+        content: &Arc<Content>,
+        meta: MessageMeta,
+    ) {
+        if !self.awaits_replies(vhost, address) {
+            return;
+        }
+        let channel = &mut self.channels[address.channel_id()];
+        let connection = &mut self.connections[channel.connection];
+        let Some(replies) = channel.reply_consumer.filter(|_| connection.unwritten_bytes < limits::DIRECT_REPLY_BYTES)
+        else {
+            return;
+        };
+        channel.last_tag += 1;
+        connection.unwritten_bytes += meta.cost();
+        let delivery = Delivery {
+            tag: channel.last_tag,
+            message: MessageId::default(),
+            content: content.clone(),
+            returns: 0,
+            show_returns: false,
+            auto_ack: true,
+            spare_credit: true,
+            cost: meta.cost(),
+            waited_ms: 0,
+        };
+        let delivered = ChannelEvent::Delivered { consumer: replies.consumer, delivery };
+        cx.outbox.send_on(channel.connection, address.channel, delivered);
+    }
+}

@@ -1,0 +1,41 @@
+//! Policies: settings for the queues and exchanges whose names match a pattern.
+
+use warren_format::{catalog, convert};
+use warren_message::Table;
+
+use super::Pattern;
+
+/// The kinds of object that a policy is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AppliesTo {
+    All,
+    Exchanges,
+    Queues,
+    ClassicQueues,
+    QuorumQueues,
+}
+
+impl AppliesTo {
+    /// As users write them.
+    pub const NAMES: [(&str, Self); 5] = [
+        ("all", Self::All),
+        ("exchanges", Self::Exchanges),
+        ("queues", Self::Queues),
+        ("classic_queues", Self::ClassicQueues),
+        ("quorum_queues", Self::QuorumQueues),
+    ];
+}
+
+/// Of the policies that match an object, only the one with the highest priority applies.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Policy {
+    pub pattern: Pattern,
+    pub applies_to: AppliesTo,
+    pub priority: i64,
+    pub definition: Table,
+}
+
+convert! {
+    enum AppliesTo as catalog::AppliesTo { All, Exchanges, Queues, ClassicQueues, QuorumQueues }
+    struct Policy as catalog::Policy { pattern, applies_to, priority, definition }
+}

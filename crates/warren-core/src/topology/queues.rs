@@ -1,0 +1,122 @@
+//! Finding, declaring, changing and deleting queues.
+
+use warren_message::Value;
+
+use super::Topology;
+use crate::arguments::{Arguments, check_change};
+use crate::command::QueueChange;
+use crate::context::Context;
+use crate::error::{Cause, Error, Resource};
+use crate::ids::{Caller, QueueId, VhostId};
+use crate::spec::{DeleteConditions, QueueSpec, QueueType};
+
+/// Checks that a queue is declared again as it is.
+fn check_same(known: Arguments, resource: &Resource, received: &QueueSpec, current: &QueueSpec) -> Result<(), Error> {
+    if current.exclusive != received.exclusive {
+        return Err(Cause::Locked(resource.clone()).into());
+    }
+    if !received.exclusive {
+        resource.check_same("durable", received.durable, current.durable)?;
+    }
+    resource.check_same("auto_delete", received.auto_delete, current.auto_delete)?;
+    known.check_same(resource, received, current)
+}
+
+impl Topology {
+    pub(crate) fn queue_resource(&self, vhost: VhostId, name: &str) -> Resource {
+        Resource::queue(&self.catalog.vhost(vhost).name, name)
+    }
+
+    /// The queue, if it exists. It is an error if it is exclusive to another connection.
+    pub(crate) fn find_queue(&self, caller: Caller, name: &str) -> Result<Option<QueueId>, Error> {
+        match self.catalog.find_queue(caller.vhost, name) {
+            Some(id) if self.queues[id].owner().is_some_and(|owner| owner != caller.connection) => {
+                Err(Cause::Locked(self.queue_resource(caller.vhost, name)).into())
+            }
+            found => Ok(found),
+        }
+    }
+
+    pub(crate) fn accessible_queue(&self, caller: Caller, name: &str) -> Result<QueueId, Error> {
+        self.find_queue(caller, name)?.ok_or_else(|| Cause::NotFound(self.queue_resource(caller.vhost, name)).into())
+    }
+
+    /// Creates the queue, or checks that it exists as declared.
+    pub(crate) fn declare_queue(
+        &mut self,
+        cx: &mut Context,
+        caller: Caller,
+        mut spec: QueueSpec,
+    ) -> Result<QueueId, Error> {
+        let vhost = self.catalog.vhost(caller.vhost);
+        let resource = Resource::queue(&vhost.name, &spec.name);
+        let known = cx.arguments();
+        let default_type = vhost.default_type().filter(|_| spec.arguments.get(QueueType::ARGUMENT).is_none());
+        if let Some(id) = self.find_queue(caller, &spec.name)? {
+            let queue = &self.queues[id];
+            if let Some(default_type) = default_type.filter(|default| *default == queue.spec().queue_type()) {
+                spec.arguments.set(QueueType::ARGUMENT, default_type.as_str().into());
+            }
+            // Applications that are rolled out one by one still declare the queue as it was before a change.
+            if queue.earlier_spec().is_none_or(|earlier| check_same(known, &resource, &spec, earlier).is_err()) {
+                check_same(known, &resource, &spec, queue.spec())?;
+            }
+            cx.tally.queues_declared += 1;
+            return Ok(id);
+        }
+        if default_type == Some(QueueType::Quorum) && spec.durable && !spec.exclusive {
+            spec.arguments.set(QueueType::ARGUMENT, QueueType::Quorum.as_str().into());
+        }
+        known.check(&resource, &spec)?;
+        if let Some(limit) = vhost.max_queues.filter(|limit| self.catalog.queue_count(caller.vhost) >= *limit) {
+            return Err(Cause::QueueLimit { queue: resource, limit }.into());
+        }
+        let name = spec.name.clone();
+        let owner = spec.exclusive.then_some(caller.connection);
+        let policy = self.catalog.policy_for_queue(caller.vhost, &spec);
+        let id = self.queues.create(cx, caller.vhost, owner, spec, policy);
+        self.catalog.add_queue(id, caller.vhost, name);
+        cx.tally.queues_declared += 1;
+        cx.tally.queues_created += 1;
+        Ok(id)
+    }
+
+    pub(crate) fn change_queue(&mut self, cx: &mut Context, caller: Caller, change: QueueChange) -> Result<(), Error> {
+        let id = self.accessible_queue(caller, &change.queue)?;
+        let current = self.queues[id].spec();
+        let mut spec = QueueSpec { durable: change.durable.unwrap_or(current.durable), ..current.clone() };
+        for (key, value) in change.arguments.0 {
+            spec.arguments.0.retain(|(other, _)| *other != key);
+            if value != Value::Void {
+                spec.arguments.0.push((key, value));
+            }
+        }
+        let resource = self.queue_resource(caller.vhost, &change.queue);
+        cx.arguments().check(&resource, &spec)?;
+        check_change(&resource, &spec, current)?;
+        // A repeat must not make the queue forget the values from before the change.
+        if spec.durable != current.durable || !spec.arguments.equivalent(&current.arguments) {
+            let policy = self.catalog.policy_for_queue(caller.vhost, &spec);
+            self.queues.change_spec(cx, id, spec, policy);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check_deletable(&self, id: QueueId, conditions: DeleteConditions) -> Result<(), Error> {
+        let queue = &self.queues[id];
+        let resource = || self.queue_resource(queue.vhost(), &queue.spec().name);
+        if conditions.if_unused && !queue.consumers().is_empty() {
+            return Err(Cause::InUse(resource()).into());
+        }
+        if conditions.if_empty && (queue.waiting() > 0 || queue.is_requeueing()) {
+            return Err(Cause::NotEmpty(resource()).into());
+        }
+        Ok(())
+    }
+
+    /// Removes a queue whose consumers have been cancelled, with its bindings.
+    pub(crate) fn remove_queue(&mut self, cx: &mut Context, id: QueueId) {
+        self.catalog.remove_queue(cx, id, self.queues[id].vhost());
+        self.queues.remove(cx, id);
+    }
+}

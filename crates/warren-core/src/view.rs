@@ -1,0 +1,115 @@
+//! What the machine shows to those who read it from outside.
+//!
+//! Views own what they show, so that formatting a long list does not hold up `apply`.
+
+use std::sync::Arc;
+
+use warren_ids::{ConnectionId, MessageId, Name, NodeId, QueueName, UserName, VhostName};
+use warren_message::{Content, Table};
+
+use crate::command::{ChannelMode, ClientInfo};
+use crate::ids::ChannelId;
+use crate::spec::{ExchangeSpec, QueueSpec};
+use crate::traffic::Meter;
+
+/// A queue, with the counts of its messages and consumers.
+#[derive(Clone, Debug)]
+pub struct QueueView {
+    pub vhost: VhostName,
+    pub spec: Arc<QueueSpec>,
+    /// The name and the definition of the policy that applies.
+    pub policy: Option<(Name, Table)>,
+    pub ready: u64,
+    pub ready_bytes: u64,
+    pub unacked: u64,
+    pub unacked_bytes: u64,
+    /// The ready and unacked messages that the queue would keep through a restart.
+    pub persistent: u64,
+    pub delayed: u64,
+    /// The at-least-once dead letters that have no queue to go to yet.
+    pub held_letters: u64,
+    pub held_letter_bytes: u64,
+    /// When the oldest ready message was enqueued.
+    pub waiting_since_ms: Option<u64>,
+    pub consumers: u64,
+    pub traffic: Meter,
+}
+
+/// An exchange, with the name of the policy that applies.
+#[derive(Clone, Debug)]
+pub struct ExchangeView {
+    pub vhost: VhostName,
+    pub spec: ExchangeSpec,
+    pub policy: Option<Name>,
+}
+
+/// A connection whose client has said who it is. A single call over gRPC or HTTP does not, and so is not shown.
+#[derive(Clone, Debug)]
+pub struct ConnectionView {
+    pub id: ConnectionId,
+    pub node: NodeId,
+    pub vhost: VhostName,
+    pub user: UserName,
+    pub client: Arc<ClientInfo>,
+    pub opened_at_ms: u64,
+    pub channels: usize,
+}
+
+/// A channel, with its connection.
+#[derive(Clone, Debug)]
+pub struct ChannelView {
+    pub connection: ConnectionView,
+    pub number: u16,
+    pub mode: ChannelMode,
+    pub consumers: usize,
+    pub unacked: u64,
+    pub prefetch: u32,
+    pub shared_prefetch: u32,
+    pub(crate) id: ChannelId,
+}
+
+/// A consumer, with its connection.
+#[derive(Clone, Debug)]
+pub struct ConsumerView {
+    pub connection: ConnectionView,
+    pub channel_number: u16,
+    pub queue: QueueName,
+    pub tag: Name,
+    pub arguments: Table,
+    pub prefetch: u32,
+    pub unacked: u64,
+    pub auto_ack: bool,
+    pub exclusive: bool,
+    /// Whether its queue has a single active consumer.
+    pub single_active: bool,
+    pub active: bool,
+    pub timeout_ms: Option<u64>,
+}
+
+/// The part of a queue to browse.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Section {
+    #[default]
+    Ready,
+    Delayed,
+}
+
+/// A message that was looked at, and left in its queue.
+#[derive(Clone, Debug)]
+pub struct Browsed {
+    pub id: MessageId,
+    pub content: Arc<Content>,
+    pub returns: u32,
+    pub enqueued_at_ms: u64,
+    pub due_at_ms: Option<u64>,
+}
+
+/// One page of a queue's messages.
+#[derive(Clone, Debug, Default)]
+pub struct Page {
+    /// The messages, in the order in which they would be delivered.
+    pub messages: Vec<Browsed>,
+    /// The place at which the next page begins. It stays valid however the queue changes.
+    pub next: Option<u128>,
+}

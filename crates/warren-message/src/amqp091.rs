@@ -1,0 +1,83 @@
+//! A message as an AMQP 0-9-1 client sees it: with its annotations as the headers that RabbitMQ would set.
+
+use bytes::Bytes;
+
+use crate::{Annotation, Content, Death, DeathReason, DeathSite, Format, Properties, Table, Value};
+
+/// The header by which a publisher asks an exchange to delay a message.
+pub const DELAY_HEADER: &str = "x-delay";
+
+impl Content {
+    /// The properties, with the annotations among the headers.
+    pub fn amqp091_properties(&self) -> Properties {
+        let mut properties = match self.format {
+            // The fronts let only well-formed properties in.
+            Format::Amqp091 => Properties::decode(self.properties.clone()).unwrap_or_default(),
+        };
+        for annotation in &self.annotations {
+            let headers = properties.headers.get_or_insert_default();
+            match annotation {
+                // Negative, as in RabbitMQ's plugin, so that the message is not delayed again when it is passed on.
+                Annotation::Delayed(ms) => headers.set(DELAY_HEADER, Value::I64(-ms.cast_signed())),
+                Annotation::FirstDeath(site) => set_death_site(headers, "first", site),
+                Annotation::LastDeath(site) => {
+                    set_death_site(headers, "last", site);
+                    let deaths = self.history.iter().flat_map(|history| history.deaths());
+                    headers.set("x-death", Value::Array(deaths.map(death_header).collect()));
+                    properties.expiration = None;
+                }
+            }
+        }
+        properties
+    }
+
+    /// The properties as they go on the wire, with an `x-delivery-count` if one is given. Those of a message with
+    /// nothing to add are the very bytes that came in.
+    pub fn encoded_amqp091_properties(&self, delivery_count: Option<u32>) -> Bytes {
+        if self.format == Format::Amqp091 && self.annotations.is_empty() && delivery_count.is_none() {
+            return self.properties.clone();
+        }
+        let mut properties = self.amqp091_properties();
+        if let Some(count) = delivery_count {
+            properties.headers.get_or_insert_default().set("x-delivery-count", Value::I64(count.into()));
+        }
+        properties.encode()
+    }
+
+    /// The routing key and those in `CC`. The keys from `BCC` are hidden from consumers.
+    pub(crate) fn visible_routing_keys(&self, properties: &Properties) -> Vec<Bytes> {
+        let mut keys = vec![self.routing_key.clone()];
+        if let Some(Value::Array(copies)) = properties.headers.as_ref().and_then(|headers| headers.get("CC")) {
+            keys.extend(copies.iter().filter_map(Value::as_bytes).filter(|key| self.other_keys.contains(key)).cloned());
+        }
+        keys
+    }
+}
+
+fn reason_header(reason: DeathReason) -> Value {
+    Value::from(match reason {
+        DeathReason::Rejected => "rejected",
+        DeathReason::Expired => "expired",
+        DeathReason::MaxLength => "maxlen",
+        DeathReason::DeliveryLimit => "delivery_limit",
+    })
+}
+
+fn set_death_site(headers: &mut Table, occasion: &str, site: &DeathSite) {
+    headers.set(&format!("x-{occasion}-death-reason"), reason_header(site.reason));
+    headers.set(&format!("x-{occasion}-death-queue"), site.queue.as_str().into());
+    headers.set(&format!("x-{occasion}-death-exchange"), site.exchange.as_str().into());
+}
+
+fn death_header(death: &Death) -> Value {
+    let always = [
+        ("count", Value::I64(death.count.cast_signed())),
+        ("reason", reason_header(death.reason)),
+        ("queue", death.queue.as_str().into()),
+        ("time", Value::Timestamp(death.time_s)),
+        ("exchange", death.exchange.as_str().into()),
+        ("routing-keys", Value::Array(death.routing_keys.iter().cloned().map(Value::String).collect())),
+    ];
+    let expiration = death.original_expiration.clone().map(|text| ("original-expiration", Value::String(text)));
+    Value::Table(always.into_iter().chain(expiration).collect())
+}
