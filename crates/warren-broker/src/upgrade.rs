@@ -31,7 +31,9 @@ impl Broker {
     pub fn can_roll_back(&self) -> bool {
         // A node that was away hears of the switch from the others before it has applied it.
         let members = self.members().into_iter().filter_map(|member| member.peer_status.status);
-        members.map(|(_, status)| status.version).fold(self.node.version(), Version::max) < self.host.newest
+        // The machine switches a moment before the data directory does.
+        let own = self.version().max(self.node.version());
+        members.map(|(_, status)| status.version).fold(own, Version::max) < self.host.newest
     }
 
     /// Switches to the newest version that this node knows. The error names the members that do not know it.

@@ -78,6 +78,8 @@ def test_a_node_does_not_start_on_a_damaged_log_that_a_peer_still_needs(files, d
     put_backlog_in_log_files(victim, behind)
     victim.kill(signal.SIGTERM)
     spoil(victim, files, damage)
+    # For a moment the other node still leads by the victim's last answer, and the victim would heal from it.
+    wait_until(lambda: not healthy.is_leader(), f"{healthy} to notice that it is alone")
 
     victim.start()
     assert victim.wait_exit(30) != 0
