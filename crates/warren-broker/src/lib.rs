@@ -46,16 +46,16 @@ use warren_raft::{Node, Stop};
 use warren_store::Disk;
 
 pub use alarms::Alarms;
-pub use call_session::*;
+pub use call_session::CallSession;
 pub use cluster::{Build, NodeReport};
-pub use getter::*;
-pub use leases::*;
+pub use getter::Getter;
+pub use leases::{LeasedDelivery, PullSpec};
 pub use login::{Credentials, Login};
 pub use password::Hashing;
-pub use publish::*;
-pub use publisher::*;
-pub use session::*;
-pub use subscription::*;
+pub use publish::Incoming;
+pub use publisher::{PreparedMessage, Publisher};
+pub use session::{ChannelMetrics, Events, Session};
+pub use subscription::{Subscription, SubscriptionSpec, SubscriptionState};
 pub use warren_raft::{Flush, MemberView, Role};
 
 use epoch_handle::EpochHandle;
