@@ -7,6 +7,7 @@ Nodes. These two need only the standard library, and mypy checks them.
     network           A network namespace for each node, so that links can be cut.
 
 Clients
+    amqp_bulk         AMQP on a bare socket, for thousands of methods at once and for clients that stall.
     amqp_channels     Opens a pika channel to a node as some user, and expects the broker to close one.
     amqp_client       A pika channel with short verbs, for any broker that has a URL.
     amqp_socket       AMQP frames on a bare socket.
@@ -23,8 +24,9 @@ Fixtures and test data
     ledger            A background load that keeps account of every message.
 
 Faults and upgrades
+    entries           Follows a node's log entries, to strike in the middle of long work and to check their size.
     file_damage       Damages a node's files.
-    snapshot_relay    Catches a snapshot on its way to a node.
+    snapshot_relay    Catches a snapshot, or a large request, on its way to a node.
     cluster_versions  Reads and switches the version of a cluster.
     builds            Moves nodes between the first release and this build.
 

@@ -23,9 +23,9 @@ def publish_frames(key: str | bytes, body: bytes, exchange: str = "") -> bytes:
 
 
 class RawSocket:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, timeout_s: float = TIMEOUT_S) -> None:
         self._parameters = pika.URLParameters(url)
-        self._socket = socket.create_connection((self._parameters.host, self._parameters.port), TIMEOUT_S)
+        self._socket = socket.create_connection((self._parameters.host, self._parameters.port), timeout_s)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._reader = self._socket.makefile("rb")
 
@@ -56,11 +56,14 @@ class RawSocket:
         self.send(method, channel)
         return self.expect(reply)
 
+    def read_frame(self) -> Any:
+        head = self._read(7)
+        return frame.decode_frame(head + self._read(struct.unpack(">BHI", head)[2] + 1))[1]
+
     def read_method(self) -> Any:
         """The next method on any channel. Content and heartbeats are passed over."""
         while True:
-            head = self._read(7)
-            _, decoded = frame.decode_frame(head + self._read(struct.unpack(">BHI", head)[2] + 1))
+            decoded = self.read_frame()
             if isinstance(decoded, frame.Method):
                 return decoded.method
 

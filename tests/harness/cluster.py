@@ -60,13 +60,15 @@ class ClusterError(Exception):
     """A node did not start, stop or answer as it should."""
 
 
-def wait_until(probe: Callable[[], T | None], what: str, timeout_s: float = TIMEOUT_S) -> T:
+def wait_until(
+    probe: Callable[[], T | None], what: str, timeout_s: float = TIMEOUT_S, interval_s: float = POLL_INTERVAL_S
+) -> T:
     """Polls `probe` and returns its first true result. `what` ends the phrase "waiting for"."""
     deadline = time.monotonic() + timeout_s
     while not (result := probe()):
         if time.monotonic() >= deadline:
             raise TimeoutError(f"gave up after {timeout_s:g} s of waiting for {what}")
-        time.sleep(POLL_INTERVAL_S)
+        time.sleep(interval_s)
     return result
 
 

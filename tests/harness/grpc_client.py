@@ -97,10 +97,11 @@ class Stream:
 class Api:
     """One user's channel to one node. Each RPC is a method that takes its request's fields: `api.Pull(queue="a")`."""
 
-    def __init__(self, address, user="guest", password="guest", vhost="", tls=None):
+    def __init__(self, address, user="guest", password="guest", vhost="", tls=None, options=()):
         self.vhost = vhost
         self.metadata = [("authorization", basic(user, password))]
-        self.channel = grpc.secure_channel(address, tls, OPTIONS) if tls else grpc.insecure_channel(address, OPTIONS)
+        options = [*OPTIONS, *options]
+        self.channel = grpc.secure_channel(address, tls, options) if tls else grpc.insecure_channel(address, options)
 
     def __enter__(self):
         return self

@@ -1,4 +1,4 @@
-"""A relay in front of a node's cluster port, to catch a snapshot on its way however fast the machine is."""
+"""A relay in front of a node's port, to catch a snapshot or a large request on its way however fast the machine is."""
 
 import contextlib
 import socket
@@ -11,16 +11,15 @@ from harness.cluster import LOOPBACK, Node, free_port
 FAULT_AT_BYTES = 3 << 20
 
 
-class Relay(socketserver.ThreadingTCPServer):
-    """Takes a stopped node's port, and holds back what any one connection sends past `FAULT_AT_BYTES`."""
+class HoldingRelay(socketserver.ThreadingTCPServer):
+    """Passes connections on to `target`, and holds back what any one sends past `FAULT_AT_BYTES` until `released`."""
 
     allow_reuse_address = True
     daemon_threads = True
 
-    def __init__(self, node: Node) -> None:
-        super().__init__((LOOPBACK, node.ports.cluster), _Connection)
-        self.target = (LOOPBACK, free_port())
-        node.env["WARREN__CLUSTER__LISTEN"] = f"{LOOPBACK}:{self.target[1]}"
+    def __init__(self, port: int, target: tuple[str, int]) -> None:
+        super().__init__((LOOPBACK, port), _Connection)
+        self.target = target
         self.holding = threading.Event()
         self.released = threading.Event()
         self.flip_a_bit = False
@@ -34,8 +33,16 @@ class Relay(socketserver.ThreadingTCPServer):
         self.server_close()
 
 
+class Relay(HoldingRelay):
+    """Takes a stopped node's cluster port, and moves the node to another."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node.ports.cluster, (LOOPBACK, free_port()))
+        node.env["WARREN__CLUSTER__LISTEN"] = f"{LOOPBACK}:{self.target[1]}"
+
+
 class _Connection(socketserver.BaseRequestHandler):
-    server: Relay
+    server: HoldingRelay
 
     def handle(self) -> None:
         with contextlib.suppress(OSError), socket.create_connection(self.server.target) as node:

@@ -1,10 +1,10 @@
-//! Reading a publish from its frames, and writing a delivery.
+//! Reading a publish from its frames, writing a delivery, and framing a large body piece by piece.
 
 use std::hint::black_box;
 
 use bytes::BytesMut;
 use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
-use warren_amqp::codec::{Frame, FrameKind, Method, ShortBytes, write_content, write_method};
+use warren_amqp::codec::{BodyFrames, Frame, FrameKind, Method, ShortBytes, write_content, write_method};
 use warren_core::message::{Properties, Table};
 
 const FRAME_BYTES: u32 = 131_072;
@@ -63,5 +63,23 @@ fn codec(criterion: &mut Criterion) {
     });
 }
 
-criterion_group!(benches, codec);
+fn large_body(criterion: &mut Criterion) {
+    let body = vec![7; 16 << 20];
+    let mut out = Vec::new();
+    let mut group = criterion.benchmark_group("frame a large body");
+    group.throughput(Throughput::Bytes(body.len() as u64));
+    for piece_kib in [32, 256] {
+        group.bench_function(format!("in pieces of {piece_kib} KiB"), |bencher| {
+            bencher.iter(|| {
+                let mut frames = BodyFrames::new(1, body.len(), FRAME_BYTES);
+                for piece in body.chunks(piece_kib << 10) {
+                    out.clear();
+                    frames.write(black_box(&mut out), piece);
+                }
+            })
+        });
+    }
+}
+
+criterion_group!(benches, codec, large_body);
 criterion_main!(benches);

@@ -1,5 +1,6 @@
 //! What a connection needs from the broker. The tests put a recorder in the broker's place.
 
+use warren_broker::memory::Reservation;
 use warren_broker::{Flush, Incoming, Session};
 use warren_core::command::{Publish, Request};
 use warren_core::spec::ReplyAddress;
@@ -17,6 +18,7 @@ pub(crate) trait Backend {
     fn prepare(&mut self, message: Incoming, replies: Option<ReplyAddress>) -> Result<Publish, Error>;
     fn open_channel(&mut self, number: u16) -> Serial;
     fn request_with(&mut self, flush: Flush, channel: Serial, request: Request) -> Result<(), Error>;
+    fn keep_until_applied(&mut self, reservation: Reservation);
     fn refill(&mut self, cost: u64);
     fn close(&mut self);
 
@@ -60,6 +62,10 @@ impl Backend for Session {
 
     fn request_with(&mut self, flush: Flush, channel: Serial, request: Request) -> Result<(), Error> {
         Session::request_with(self, flush, channel, request)
+    }
+
+    fn keep_until_applied(&mut self, reservation: Reservation) {
+        Session::keep_until_applied(self, reservation);
     }
 
     fn refill(&mut self, cost: u64) {

@@ -1,8 +1,10 @@
 //! An open connection as a state machine: frames and events go in, requests and bytes come out.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
+use warren_broker::memory::{Held, Memory, Reservation};
 use warren_core::Serial;
 use warren_core::effect::{ChannelEvent, Event};
 
@@ -13,6 +15,9 @@ use crate::fault::{Code, Fault};
 use crate::handshake::Negotiated;
 use crate::limits;
 use crate::output::Output;
+
+/// The most frames that one call handles, so that a flood of tiny ones cannot keep the thread.
+pub(crate) const FRAMES_PER_CALL: usize = 1024;
 
 /// How a connection ends in an orderly way.
 pub(crate) enum Ending {
@@ -28,6 +33,8 @@ pub(crate) struct Connection<B> {
     /// Boxed, because a map makes room for a dozen, and most connections have one.
     channels: BTreeMap<u16, Box<Channel>>,
     numbers: BTreeMap<Serial, u16>,
+    /// The channel of the last frame. No other keeps a slice of a read buffer.
+    last_channel: u16,
     /// The client has sent `connection.close`, which is answered once all before it is done.
     closing: bool,
     /// Why publishing is blocked in the cluster.
@@ -37,12 +44,14 @@ pub(crate) struct Connection<B> {
 }
 
 impl<B: Backend> Connection<B> {
-    pub fn new(negotiated: Negotiated, session: B) -> Self {
-        let shared = Shared { negotiated, session, output: Output::new(negotiated.frame_max), load: Load::default() };
+    pub fn new(negotiated: Negotiated, session: B, memory: Arc<Memory>) -> Self {
+        let output = Output::new(negotiated.frame_max, memory.clone());
+        let shared = Shared { negotiated, session, memory, output, load: Load::default(), whole_body: None };
         Self {
             shared,
             channels: BTreeMap::new(),
             numbers: BTreeMap::new(),
+            last_channel: 0,
             closing: false,
             alarm: None,
             blocked: false,
@@ -75,15 +84,36 @@ impl<B: Backend> Connection<B> {
         self.blocked
     }
 
-    /// Whether it must wait for answers, or for the client to read, before it takes more frames.
+    /// Whether a message is half sent, or a transaction open.
+    pub fn has_unfinished(&self) -> bool {
+        self.shared.load.unfinished_bytes > 0
+    }
+
+    /// Takes the chunks of a body that came in several frames, once the last has come. The connection is then busy
+    /// until [`Self::publish_loaded`].
+    pub fn take_body_to_load(&mut self) -> Option<Vec<Held>> {
+        self.shared.whole_body.as_mut()?.chunks.take()
+    }
+
+    /// Publishes the message whose chunks have been joined as `body`, unless its channel has failed meanwhile.
+    pub fn publish_loaded(&mut self, body: Bytes, reservation: Reservation) -> Result<(), Ending> {
+        let whole_body = self.shared.whole_body.take();
+        match whole_body.and_then(|whole_body| self.channels.get_mut(&whole_body.channel)) {
+            Some(channel) => channel.publish_loaded(body, reservation, &mut self.shared).map_err(Ending::Fault),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether it must wait for answers, for memory or for the client to read, before it takes more frames.
     pub fn is_busy(&self) -> bool {
         let Load { calls, gets, .. } = self.shared.load;
         self.blocked
             || self.closing
+            || self.shared.whole_body.is_some()
             || self.shared.session.is_backpressured()
             || calls >= limits::UNANSWERED_CALLS
             || gets >= limits::UNANSWERED_GETS
-            || self.shared.output.unwritten().len() >= limits::UNWRITTEN_BYTES
+            || self.shared.output.unwritten_bytes() >= limits::UNWRITTEN_BYTES
     }
 
     pub fn set_alarm(&mut self, alarm: Option<&'static str>) {
@@ -96,9 +126,10 @@ impl<B: Backend> Connection<B> {
         }
     }
 
-    /// Takes whole frames from `input` until it is busy.
-    pub fn handle_input(&mut self, input: &mut BytesMut) -> Result<(), Ending> {
-        while !self.is_busy() {
+    /// Takes whole frames from `input` until it is busy or has had [`FRAMES_PER_CALL`], and returns their number.
+    pub fn handle_input(&mut self, input: &mut BytesMut) -> Result<usize, Ending> {
+        let mut frames = 0;
+        while frames < FRAMES_PER_CALL && !self.is_busy() {
             if let Some(reason) = self.alarm.filter(|_| Frame::starts_publish(input)) {
                 self.blocked = true;
                 if self.shared.negotiated.blocked_notify {
@@ -112,8 +143,9 @@ impl<B: Backend> Connection<B> {
                 break;
             };
             self.handle_frame(frame).map_err(Ending::Fault)?;
+            frames += 1;
         }
-        Ok(())
+        Ok(frames)
     }
 
     fn handle_frame(&mut self, frame: Frame) -> Result<(), Fault> {
@@ -125,6 +157,12 @@ impl<B: Backend> Connection<B> {
                 return Err(Code::UNEXPECTED_FRAME.because(format!("{:?} frame on channel {number}", frame.kind)));
             }
             _ => {}
+        }
+        let previous = std::mem::replace(&mut self.last_channel, number);
+        if previous != number
+            && let Some(channel) = self.channels.get_mut(&previous)
+        {
+            channel.release_input();
         }
         let Some(channel) = self.channels.get_mut(&number).filter(|channel| !channel.is_reopened_by(&frame)) else {
             return self.open_channel(frame);
@@ -187,7 +225,7 @@ impl<B: Backend> Connection<B> {
             Event::On(serial, event) => (serial, event),
             Event::Closed(None) => return Err(Ending::Agreed),
             Event::Closed(Some(error)) => return Err(Ending::Fault(error.into())),
-            Event::Opened | Event::ConsumersLagging(_) | Event::Administered(_) => return Ok(()),
+            Event::Opened | Event::ConsumersLagging(_) | Event::Behind(_) | Event::Administered(_) => return Ok(()),
         };
         // What is not sent to a client that is leaving goes back to its queue.
         let wanted = !self.closing || !matches!(event, ChannelEvent::Delivered { .. });

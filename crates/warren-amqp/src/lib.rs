@@ -9,6 +9,7 @@ pub mod codec;
 mod connection;
 mod fault;
 mod handshake;
+mod input;
 mod limits;
 mod listener;
 mod output;

@@ -15,7 +15,7 @@ pub const CLOSING_TIME: Duration = Duration::from_secs(3);
 
 pub const CONSUMERS_PER_CHANNEL: usize = 100_000;
 
-/// A transaction is one log entry, which every node holds in memory whole.
+/// Every node keeps a transaction until it ends. In version 1 it is one log entry, and so is in memory whole.
 pub const TRANSACTION_BYTES: u64 = 64 << 20;
 /// Counted for each publish and ack in a transaction, beside its content.
 pub const TRANSACTION_OVERHEAD_BYTES: u64 = 128;

@@ -1,26 +1,70 @@
 //! What waits to be written to a client, and what to tell the broker once it has been.
+//!
+//! Bytes leave in this order: the staged buffer, the backlog, the open buffer. Frames are added to the open buffer, and
+//! for a client that keeps up they are written straight from there. Large bodies, and frames that have backed up, wait
+//! in the backlog as [`Held`] bytes, which the node's budget may move to the disk. They are staged a piece at a time.
 
 use std::collections::VecDeque;
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
 
-use warren_core::Serial;
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use warren_broker::memory::{Held, Loan, Memory};
 use warren_core::command::Request;
 use warren_core::effect::Delivery;
+use warren_core::{MessageId, Serial};
 
 use crate::backend::Backend;
-use crate::codec::{FrameKind, Method, write_content, write_frame, write_method};
+use crate::codec::{BodyFrames, FrameKind, Method, write_content, write_frame, write_header, write_method};
+
+/// A body from this size on is shared between its deliveries. A smaller one is copied for each.
+const LARGE_BODY_BYTES: usize = 128 << 10;
+/// What the open buffer may take without a loan.
+const OPEN_BYTES: usize = 64 << 10;
+/// What is staged at once, without a loan and with one.
+const PIECE_BYTES: usize = 32 << 10;
+const LARGE_PIECE_BYTES: usize = 256 << 10;
+/// Enough for the headers and ends of a piece's frames, at the smallest frame size.
+const FRAMING_BYTES: usize = 512;
+/// What each buffer keeps when the output shrinks.
+const KEPT_BYTES: usize = 8 << 10;
+/// Deliveries that need no [`Request::Written`] are remembered as one up to this cost, so that their list stays short.
+const RUN_COST: u64 = 32 << 10;
 
 /// A connection's outgoing bytes, with the place where each delivery among them ends.
 pub(crate) struct Output {
-    buffer: Vec<u8>,
-    /// How much of the buffer has been written.
-    start: usize,
-    /// How much had been written before the buffer's first byte.
-    offset: u64,
+    memory: Arc<Memory>,
     frame_max: u32,
+    staged: Buffer,
+    backlog: VecDeque<Part>,
+    /// The size of the backlog, once it is framed.
+    backlog_bytes: usize,
+    open: Buffer,
+    /// All that the socket has ever taken.
+    written_bytes: u64,
     deliveries: VecDeque<UnwrittenDelivery>,
 }
 
-/// A delivery, until the socket has taken all of it.
+/// Framed bytes of the connection's own.
+struct Buffer {
+    bytes: Vec<u8>,
+    /// How much of them has been written.
+    start: usize,
+    loan: Loan,
+}
+
+/// Bytes in the backlog.
+struct Part {
+    held: Held,
+    /// How much of them has been staged.
+    start: usize,
+    /// Set for a body. Any other part is frames already.
+    body_frames: Option<BodyFrames>,
+}
+
+/// A delivery or a run of them, until the socket has taken all of it.
 struct UnwrittenDelivery {
     end: u64,
     cost: u64,
@@ -28,58 +72,219 @@ struct UnwrittenDelivery {
     auto_ack: Option<(Serial, u64)>,
 }
 
+impl Buffer {
+    fn new(loan: Loan) -> Self {
+        Self { bytes: Vec::new(), start: 0, loan }
+    }
+
+    fn unwritten(&self) -> &[u8] {
+        &self.bytes[self.start..]
+    }
+
+    fn advance(&mut self, bytes: usize) {
+        self.start += bytes;
+        // Moving the rest only once it is the smaller part keeps the copying linear.
+        if 2 * self.start >= self.bytes.len() {
+            self.bytes.drain(..self.start);
+            self.start = 0;
+        }
+    }
+
+    /// Takes out what is unwritten, apart from the first `kept` bytes of it.
+    fn split_off(&mut self, kept: usize, memory: &Arc<Memory>) -> Part {
+        let held = memory.hold(Bytes::copy_from_slice(&self.unwritten()[kept..]));
+        self.bytes.truncate(self.start + kept);
+        self.advance(0);
+        Part { held, start: 0, body_frames: None }
+    }
+
+    fn shrink(&mut self) {
+        self.bytes = self.unwritten().to_vec();
+        self.start = 0;
+        self.loan.shrink_to(0);
+    }
+
+    fn is_oversized(&self) -> bool {
+        !self.loan.is_empty() || self.bytes.capacity() > KEPT_BYTES.min(self.unwritten().len()) + KEPT_BYTES / 2
+    }
+}
+
+impl Part {
+    fn next_piece(&self, most_bytes: usize) -> Range<usize> {
+        self.start..self.held.len().min(self.start + most_bytes)
+    }
+}
+
 impl Output {
-    pub fn new(frame_max: u32) -> Self {
-        Self { buffer: Vec::new(), start: 0, offset: 0, frame_max, deliveries: VecDeque::new() }
+    pub fn new(frame_max: u32, memory: Arc<Memory>) -> Self {
+        Self {
+            frame_max,
+            staged: Buffer::new(memory.loan()),
+            backlog: VecDeque::new(),
+            backlog_bytes: 0,
+            open: Buffer::new(memory.loan()),
+            written_bytes: 0,
+            deliveries: VecDeque::new(),
+            memory,
+        }
     }
 
     pub fn method(&mut self, channel: u16, method: &Method) {
-        write_method(&mut self.buffer, channel, method);
+        write_method(&mut self.open.bytes, channel, method);
+        self.limit_open_buffer();
     }
 
-    pub fn content(&mut self, channel: u16, properties: &[u8], body: &[u8]) {
-        write_content(&mut self.buffer, channel, properties, body, self.frame_max);
+    pub fn content(&mut self, channel: u16, properties: &[u8], message: MessageId, body: &Bytes) {
+        if body.len() < LARGE_BODY_BYTES {
+            write_content(&mut self.open.bytes, channel, properties, body, self.frame_max);
+        } else {
+            write_header(&mut self.open.bytes, channel, properties, body.len());
+            self.seal();
+            let frames = BodyFrames::new(channel, body.len(), self.frame_max);
+            let held = self.memory.hold_body(message, body.clone());
+            self.backlog_bytes += frames.framed_bytes();
+            self.backlog.push_back(Part { held, start: 0, body_frames: Some(frames) });
+        }
+        self.limit_open_buffer();
     }
 
     /// Adds a delivery's content, after the method that announces it.
     pub fn delivery(&mut self, channel: u16, serial: Serial, delivery: &Delivery) {
-        self.content(channel, &delivery.encoded_amqp091_properties(), &delivery.content.body);
+        self.content(channel, &delivery.encoded_amqp091_properties(), delivery.message, &delivery.content.body);
         let auto_ack = delivery.auto_ack.then_some((serial, delivery.tag));
-        let end = self.offset + self.buffer.len() as u64;
-        self.deliveries.push_back(UnwrittenDelivery { end, cost: delivery.cost, auto_ack });
+        let end = self.written_bytes + self.unwritten_bytes() as u64;
+        let cost = delivery.cost;
+        match self.deliveries.back_mut() {
+            Some(run) if run.auto_ack.is_none() && auto_ack.is_none() && run.cost + cost <= RUN_COST => {
+                run.end = end;
+                run.cost += cost;
+            }
+            _ => self.deliveries.push_back(UnwrittenDelivery { end, cost, auto_ack }),
+        }
     }
 
     pub fn heartbeat(&mut self) {
-        write_frame(&mut self.buffer, FrameKind::Heartbeat, 0, |_| ());
+        write_frame(&mut self.open.bytes, FrameKind::Heartbeat, 0, |_| ());
     }
 
-    pub fn unwritten(&self) -> &[u8] {
-        &self.buffer[self.start..]
+    fn limit_open_buffer(&mut self) {
+        let capacity = self.open.bytes.capacity();
+        if capacity > OPEN_BYTES && !self.open.loan.grow_to(capacity) {
+            self.shrink_open_buffer();
+        }
     }
 
+    fn shrink_open_buffer(&mut self) {
+        if self.open.unwritten().len() > KEPT_BYTES {
+            self.seal();
+        }
+        self.open.shrink();
+    }
+
+    /// Moves what is in the open buffer to the backlog.
+    fn seal(&mut self) {
+        let part = self.open.split_off(0, &self.memory);
+        self.backlog_bytes += part.held.len();
+        self.backlog.push_back(part);
+    }
+
+    pub fn unwritten_bytes(&self) -> usize {
+        self.staged.unwritten().len() + self.backlog_bytes + self.open.unwritten().len()
+    }
+
+    /// Once all that was staged is written, stages the backlog's next piece, as far as that is in memory.
+    pub fn stage(&mut self) {
+        if self.backlog.is_empty() || !self.staged.unwritten().is_empty() {
+            return;
+        }
+        let piece_bytes = self.piece_bytes();
+        while self.staged.bytes.len() < piece_bytes {
+            let Some(part) = self.backlog.front() else { break };
+            let Some(bytes) = part.held.in_memory() else { break };
+            let range = part.next_piece(piece_bytes - self.staged.bytes.len());
+            if self.staged.bytes.is_empty() {
+                self.staged.bytes.reserve_exact(piece_bytes + FRAMING_BYTES);
+            }
+            self.stage_piece(&bytes[range]);
+        }
+    }
+
+    fn piece_bytes(&mut self) -> usize {
+        let wanted = self.backlog_bytes.min(LARGE_PIECE_BYTES);
+        if wanted <= PIECE_BYTES || self.staged.loan.grow_to(wanted) { wanted } else { PIECE_BYTES }
+    }
+
+    /// If [`Self::stage`] has found the next bytes spooled, their reading. It must end in [`Self::stage_piece`] before
+    /// another begins.
+    pub fn read_spooled(&mut self) -> Option<BoxFuture<'static, io::Result<Bytes>>> {
+        if !self.staged.unwritten().is_empty() {
+            return None;
+        }
+        let piece_bytes = self.piece_bytes();
+        let part = self.backlog.front()?;
+        Some(Box::pin(part.held.read(part.next_piece(piece_bytes))))
+    }
+
+    /// Stages the next bytes of the backlog's first part.
+    pub fn stage_piece(&mut self, piece: &[u8]) {
+        let Some(part) = self.backlog.front_mut() else { return };
+        let staged = &mut self.staged.bytes;
+        let before = staged.len();
+        staged.reserve_exact(piece.len() + if before == 0 { FRAMING_BYTES } else { 0 });
+        match &mut part.body_frames {
+            Some(frames) => frames.write(staged, piece),
+            None => staged.extend_from_slice(piece),
+        }
+        self.backlog_bytes -= staged.len() - before;
+        part.start += piece.len();
+        if part.start == part.held.len() {
+            self.backlog.pop_front();
+        }
+    }
+
+    fn writes_from_open_buffer(&self) -> bool {
+        self.backlog.is_empty() && self.staged.unwritten().is_empty()
+    }
+
+    /// The bytes to write next. They are none while the backlog waits to be staged.
+    pub fn writable(&self) -> &[u8] {
+        if self.writes_from_open_buffer() { self.open.unwritten() } else { self.staged.unwritten() }
+    }
+
+    /// Drops the first `bytes` of [`Self::writable`].
+    pub fn advance(&mut self, bytes: usize) {
+        let buffer = if self.writes_from_open_buffer() { &mut self.open } else { &mut self.staged };
+        buffer.advance(bytes);
+        self.written_bytes += bytes as u64;
+    }
+
+    /// Drops the first `bytes` of [`Self::writable`], and reports the deliveries that end in them.
     pub fn mark_written(&mut self, bytes: usize, session: &mut impl Backend) {
-        self.start += bytes;
-        let written = self.offset + self.start as u64;
+        self.advance(bytes);
+        let written = self.written_bytes;
         while let Some(delivery) = self.deliveries.pop_front_if(|delivery| delivery.end <= written) {
             session.refill(delivery.cost);
             if let Some((channel, tag)) = delivery.auto_ack {
                 session.request(channel, Request::Written(tag)).ok();
             }
         }
-        // Moving the rest only once it is the smaller part keeps the copying linear.
-        if 2 * self.start >= self.buffer.len() {
-            self.buffer.drain(..self.start);
-            self.offset = written;
-            self.start = 0;
-        }
     }
 
-    pub fn spare_capacity(&self) -> usize {
-        self.buffer.capacity() - self.buffer.len()
+    /// Whether [`Self::shrink`] would free anything worth it.
+    pub fn is_oversized(&self) -> bool {
+        self.staged.is_oversized() || self.open.is_oversized()
     }
 
+    /// Moves nearly all that is unwritten to the backlog, and gives up the loans and all spare room.
     pub fn shrink(&mut self) {
-        self.buffer.shrink_to_fit();
+        if self.staged.unwritten().len() > KEPT_BYTES {
+            let rest = self.staged.split_off(KEPT_BYTES, &self.memory);
+            self.backlog_bytes += rest.held.len();
+            self.backlog.push_front(rest);
+        }
+        self.staged.shrink();
+        self.shrink_open_buffer();
+        self.backlog.shrink_to_fit();
         self.deliveries.shrink_to_fit();
     }
 }

@@ -1,30 +1,35 @@
 //! Drives one connection: the only place where an open one meets its socket and the clock.
 
-use std::future::pending;
+use std::future::{pending, ready};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
+use futures::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::time::{Instant, sleep_until, timeout};
+use warren_broker::memory::{Held, Reservation};
 use warren_broker::{Broker, Events, Session};
 use warren_core::command::Ends;
 
 use crate::codec::{Frame, FrameKind, Method};
-use crate::connection::{Connection, Ending};
+use crate::connection::{Connection, Ending, FRAMES_PER_CALL};
 use crate::handshake::{Failure, Handshake};
+use crate::input::{Demand, Input, READ_BYTES};
 use crate::limits;
 use crate::output::Output;
 
-/// Reads start small, and grow while the client fills them, so that idle connections cost little.
-const READ_BYTES: std::ops::RangeInclusive<usize> = 2048..=256 << 10;
-/// Reading goes on up to here while frames cannot be handled, which is how a closed socket is noticed.
-const UNHANDLED_BYTES: usize = 2 * limits::FRAME_BYTES as usize;
 const SHRINK_AFTER: Duration = Duration::from_secs(2);
 const EVENTS_PER_TURN: usize = 2048;
-/// tokio counts reads and not their sizes, so it would let one client keep the thread for 32 MiB.
-const BYTES_PER_TURN: usize = 1 << 20;
+/// What a connection does before others get the thread, counted in bytes read and written. tokio counts only the reads
+/// and writes themselves, so it would let one client keep the thread for 32 MiB.
+const WORK_PER_TURN: usize = 3 << 20;
+/// What a frame or an event counts as, however small it is.
+const WORK_PER_ITEM: usize = 512;
+
+/// A whole body on its way from its chunks into one allocation.
+type Loading = BoxFuture<'static, io::Result<(Bytes, Reservation)>>;
 
 /// Serves a client until its connection ends. `handshaking` is dropped once it is open or refused.
 pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
@@ -33,8 +38,9 @@ pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
     broker: Arc<Broker>,
     handshaking: impl Sized,
 ) {
-    let mut input = BytesMut::with_capacity(*READ_BYTES.start());
-    let handshake = Handshake { socket: &mut socket, input: &mut input, broker: &broker, ends };
+    let memory = broker.memory().clone();
+    let mut input = Input::new(memory.loan());
+    let handshake = Handshake { socket: &mut socket, input: &mut input.bytes, broker: &broker, ends };
     let opened = timeout(limits::HANDSHAKE_TIME, Box::pin(handshake.run())).await;
     drop(handshaking);
     let (reader, writer) = tokio::io::split(socket);
@@ -42,12 +48,12 @@ pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
     match opened.unwrap_or(Err(Failure::TimedOut)) {
         Ok((negotiated, session, events)) => {
             let heartbeats = Heartbeats::new(negotiated.heartbeat_s);
-            let reason = wire.run(Connection::new(negotiated, session), events, heartbeats).await;
+            let reason = wire.run(Connection::new(negotiated, session, memory), events, heartbeats).await;
             tracing::info!(reason, "connection ended");
         }
         Err(Failure::Refused(fault)) => {
             tracing::info!(reason = fault.to_string(), "connection refused");
-            let mut output = Output::new(limits::FRAME_BYTES_MIN);
+            let mut output = Output::new(limits::FRAME_BYTES_MIN, memory);
             output.method(0, &fault.connection_close());
             timeout(limits::CLOSING_TIME, wire.say_goodbye(output, true)).await.ok();
         }
@@ -63,7 +69,7 @@ pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
 struct Wire<S> {
     reader: ReadHalf<S>,
     writer: WriteHalf<S>,
-    input: BytesMut,
+    input: Input,
 }
 
 /// The heartbeats in both directions, which are checked twice an interval.
@@ -84,7 +90,7 @@ impl Heartbeats {
     fn check(&mut self, listening: bool, output: &mut Output) -> io::Result<()> {
         self.next = Instant::now() + self.half_interval.unwrap_or_default();
         let sent_lately = std::mem::take(&mut self.sent);
-        if !sent_lately && output.unwritten().is_empty() {
+        if !sent_lately && output.unwritten_bytes() == 0 {
             output.heartbeat();
         }
         self.silent_halves += u32::from(listening);
@@ -131,28 +137,35 @@ impl<S: AsyncRead + AsyncWrite> Wire<S> {
         events: &mut Events,
         mut heartbeats: Heartbeats,
     ) -> io::Result<Ending> {
+        let memory = connection.session().broker().memory().clone();
         let mut alarms = connection.session().broker().alarms();
         connection.set_alarm(alarms.borrow_and_update().reason());
         let mut alarm_change = std::pin::pin!(next_change(alarms));
         let mut heartbeat = std::pin::pin!(sleep_until(heartbeats.next));
         let mut shrink = std::pin::pin!(sleep_until(Instant::now()));
-        let mut read_bytes = *READ_BYTES.start();
-        let mut read_in_turn = 0;
+        let mut loading: Option<Loading> = None;
+        let mut unspooling: Option<BoxFuture<'static, io::Result<Bytes>>> = None;
+        let mut room: Option<BoxFuture<'static, ()>> = None;
+        let mut work_in_turn = 0;
         let mut lost = None;
         let mut unflushed = false;
         loop {
-            if read_in_turn >= BYTES_PER_TURN {
-                read_in_turn = 0;
+            if work_in_turn >= WORK_PER_TURN {
+                work_in_turn = 0;
                 tokio::task::yield_now().await;
             }
             if connection.session().is_backpressured() {
                 connection.session().flush();
             }
-            if let Err(ending) = connection.handle_input(&mut self.input) {
-                return Ok(ending);
-            }
+            let frames = match connection.handle_input(&mut self.input.bytes) {
+                Ok(frames) => frames,
+                Err(ending) => return Ok(ending),
+            };
+            work_in_turn += frames * WORK_PER_ITEM;
+            let more_frames = frames == FRAMES_PER_CALL;
+            loading = loading.or_else(|| load_body(connection));
             // What a client sent before it went away still counts, unless an alarm holds it back.
-            if let Some(error) = lost.take_if(|_| !connection.is_busy() || connection.is_blocked()) {
+            if let Some(error) = lost.take_if(|_| !(more_frames || connection.is_busy()) || connection.is_blocked()) {
                 return Err(error);
             }
             let held_back = connection.session().is_backpressured();
@@ -161,34 +174,62 @@ impl<S: AsyncRead + AsyncWrite> Wire<S> {
             if held_back && backpressure.is_none() {
                 continue;
             }
-            let listening = lost.is_none() && self.input.len() < UNHANDLED_BYTES;
-            if listening && self.input.capacity() - self.input.len() < read_bytes / 2 {
-                self.input.reserve(read_bytes);
-            }
+            let demand = if lost.is_some() || more_frames || loading.is_some() || room.is_some() {
+                Demand::Nothing
+            } else if backpressure.is_some() {
+                Demand::Little
+            } else if connection.is_busy() {
+                Demand::ReadAhead
+            } else {
+                Demand::Frames
+            };
+            let listening = self.input.prepare(demand, memory.is_tight());
             let output = connection.output();
-            let oversized = read_bytes > *READ_BYTES.start() || output.spare_capacity() > 2 * READ_BYTES.start();
-            let writing = unflushed || !output.unwritten().is_empty();
+            output.stage();
+            unspooling = unspooling.or_else(|| output.read_spooled());
+            let oversized = self.input.is_oversized() || output.is_oversized();
+            let writing = unflushed || !output.writable().is_empty();
             tokio::select! {
-                written = write_or_flush(&mut self.writer, output.unwritten()), if writing => match written {
+                written = write_or_flush(&mut self.writer, output.writable()), if writing => match written {
                     Ok(bytes) => {
                         unflushed = bytes > 0;
                         heartbeats.sent = true;
+                        work_in_turn += bytes;
                         connection.mark_written(bytes);
                     }
-                    Err(error) => return self.take_last_frames(connection).await.and(Err(error)),
+                    Err(error) => return self.take_last_frames(connection, events, loading).await.and(Err(error)),
                 },
-                read = self.reader.read_buf(&mut self.input), if listening => match read {
+                piece = when(unspooling.as_mut()) => {
+                    unspooling = None;
+                    connection.output().stage_piece(&piece?);
+                }
+                read = self.reader.read_buf(&mut self.input.bytes), if listening => match read {
                     Ok(0) => lost = Some(io::Error::other("the client closed the socket")),
                     Ok(bytes) => {
                         heartbeats.silent_halves = 0;
-                        read_in_turn += bytes;
-                        read_bytes = read_bytes.max(2 * bytes).min(*READ_BYTES.end());
+                        work_in_turn += bytes;
+                        self.input.note_read(bytes, demand);
+                        // Bodies must not come in faster than the spooler takes them.
+                        if connection.has_unfinished() && memory.is_tight() {
+                            room = Some(Box::pin(memory.room()));
+                        }
                     }
                     Err(error) => lost = Some(error),
                 },
+                () = ready(()), if more_frames => {}
+                () = when(room.as_mut()) => room = None,
+                loaded = when(loading.as_mut()) => {
+                    loading = None;
+                    let (body, reservation) = loaded?;
+                    work_in_turn += body.len();
+                    if let Err(ending) = connection.publish_loaded(body, reservation) {
+                        return Ok(ending);
+                    }
+                }
                 event = events.next() => {
-                    let ready = std::iter::from_fn(|| events.ready());
-                    for event in std::iter::once(event).chain(ready).take(EVENTS_PER_TURN) {
+                    let queued = std::iter::from_fn(|| events.ready());
+                    for event in std::iter::once(event).chain(queued).take(EVENTS_PER_TURN) {
+                        work_in_turn += WORK_PER_ITEM;
                         if let Err(ending) = connection.handle_event(event) {
                             return Ok(ending);
                         }
@@ -204,8 +245,7 @@ impl<S: AsyncRead + AsyncWrite> Wire<S> {
                     heartbeat.as_mut().reset(heartbeats.next);
                 }
                 () = &mut shrink, if oversized => {
-                    self.input = BytesMut::from(&self.input[..]);
-                    read_bytes = *READ_BYTES.start();
+                    self.input.shrink();
                     connection.output().shrink();
                     shrink.as_mut().reset(Instant::now() + SHRINK_AFTER);
                 }
@@ -214,29 +254,81 @@ impl<S: AsyncRead + AsyncWrite> Wire<S> {
     }
 
     /// The socket has failed a write. Acks and publishes that had already arrived still count.
-    async fn take_last_frames(&mut self, connection: &mut Connection<Session>) -> io::Result<()> {
-        while connection.handle_input(&mut self.input).is_ok() && !connection.is_busy() {
-            connection.session().flush();
-            if timeout(Duration::ZERO, self.reader.read_buf(&mut self.input)).await?? == 0 {
+    async fn take_last_frames(
+        &mut self,
+        connection: &mut Connection<Session>,
+        events: &mut Events,
+        mut loading: Option<Loading>,
+    ) -> io::Result<()> {
+        while let Ok(frames) = connection.handle_input(&mut self.input.bytes) {
+            loading = loading.or_else(|| load_body(connection));
+            if loading.is_some() {
+                // An earlier body's reservation must be on its way, since this one may wait for its room.
+                connection.session().flush();
+                let handled = tokio::select! {
+                    loaded = when(loading.as_mut()) => {
+                        loading = None;
+                        let (body, reservation) = loaded?;
+                        connection.publish_loaded(body, reservation)
+                    }
+                    event = events.next() => connection.handle_event(event),
+                };
+                if handled.is_err() {
+                    break;
+                }
+                continue;
+            }
+            if connection.is_busy() {
                 break;
+            }
+            connection.session().flush();
+            tokio::task::yield_now().await;
+            if frames < FRAMES_PER_CALL {
+                self.input.prepare(Demand::Frames, false);
+                if timeout(Duration::ZERO, self.reader.read_buf(&mut self.input.bytes)).await?? == 0 {
+                    break;
+                }
             }
         }
         Ok(())
     }
 
     /// Writes what is left. Closing a socket with unread input would reset it, and might lose those last frames.
-    async fn say_goodbye(&mut self, output: Output, await_close_ok: bool) -> io::Result<()> {
+    async fn say_goodbye(&mut self, mut output: Output, await_close_ok: bool) -> io::Result<()> {
         let Self { reader, writer, input } = self;
-        let read = async { Ok(await_close_ok && closes_cross(reader, input).await?) };
-        let write = async { writer.write_all(output.unwritten()).await.and(writer.flush().await) };
-        let ((), closes_crossed) = tokio::try_join!(write, read)?;
+        let read = async { Ok(await_close_ok && closes_cross(reader, &mut input.bytes).await?) };
+        let ((), closes_crossed) = tokio::try_join!(write_all(writer, &mut output), read)?;
         if closes_crossed {
-            let mut output = Output::new(limits::FRAME_BYTES_MIN);
             output.method(0, &Method::ConnectionCloseOk);
-            writer.write_all(output.unwritten()).await?;
+            write_all(writer, &mut output).await?;
         }
         writer.shutdown().await
     }
+}
+
+/// If a body of several frames has just become whole: the wait for room for it, and then its loading.
+fn load_body(connection: &mut Connection<Session>) -> Option<Loading> {
+    let chunks = connection.take_body_to_load()?;
+    let session = connection.session();
+    let reserving = session.broker().memory().reserve(session.vhost(), chunks.iter().map(Held::len).sum());
+    Some(Box::pin(async move {
+        let reservation = reserving.await;
+        Held::join(chunks).await.map(|body| (body, reservation))
+    }))
+}
+
+/// Writes all that is left once the session has ended.
+async fn write_all(writer: &mut (impl AsyncWrite + Unpin), output: &mut Output) -> io::Result<()> {
+    while output.unwritten_bytes() > 0 {
+        output.stage();
+        if let Some(piece) = output.read_spooled() {
+            let piece = piece.await?;
+            output.stage_piece(&piece);
+        }
+        writer.write_all(output.writable()).await?;
+        output.advance(output.writable().len());
+    }
+    writer.flush().await
 }
 
 /// Drops all input up to the client's `close-ok`, or up to a `close` of its own, which must be answered.

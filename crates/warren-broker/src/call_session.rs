@@ -33,7 +33,7 @@ pub(crate) fn channel_event(event: Event) -> Result<Option<ChannelEvent>, Error>
         Event::On(_, ChannelEvent::Failed { error, .. }) | Event::Closed(Some(error)) => Err(error),
         Event::On(_, event) => Ok(Some(event)),
         Event::Closed(None) => Err(unavailable("the session has ended")),
-        Event::Opened | Event::ConsumersLagging(_) | Event::Administered(_) => Ok(None),
+        Event::Opened | Event::ConsumersLagging(_) | Event::Behind(_) | Event::Administered(_) => Ok(None),
     }
 }
 

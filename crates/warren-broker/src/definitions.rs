@@ -1,8 +1,6 @@
 //! Importing definitions at start-up. Every node does, and a repeat changes nothing.
 
 use warren_core::ErrorKind;
-use warren_core::command::Administration;
-use warren_core::effect::Change;
 use warren_core::spec::OnConflict;
 use warren_raft::Stop;
 
@@ -16,9 +14,7 @@ impl Broker {
             Ok(definitions) => definitions,
             Err(error) => return Stop::Failed(format!("{origin}: {error}")),
         };
-        // A queue that was changed in place must not keep a node from starting.
-        let import = || Administration::Import(definitions.clone(), OnConflict::Keep);
-        let needed_version = import().needs();
+        let needed_version = definitions.needs();
         let mut handles = self.host.published.epoch.subscribe();
         loop {
             let handle = handles.borrow_and_update().clone();
@@ -34,12 +30,14 @@ impl Broker {
                 tokio::time::sleep(CLIENT_WAIT).await;
                 continue;
             }
-            match handle.administer(import(), self.version()).await {
-                Ok(Change::Imported { kept }) => {
+            // A queue that was changed in place must not keep a node from starting.
+            match self.import_in(&handle, definitions.clone(), OnConflict::Keep).await {
+                Ok(kept) => {
                     for conflict in kept {
                         tracing::warn!(conflict = conflict.to_string(), "kept what differs from {origin}");
                     }
                     self.prepared.send_replace(true);
+                    drop(definitions);
                     return std::future::pending().await;
                 }
                 Err(error) if error.kind() != ErrorKind::Unavailable => {

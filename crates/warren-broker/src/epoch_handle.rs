@@ -7,16 +7,18 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use warren_core::command::{Administration, Command, Entry, Submission};
+use warren_core::command::{Administration, Command, Entry};
 use warren_core::effect::{Change, Effect, Event};
-use warren_core::{Epoch, Error, ErrorKind, Serial, Version};
+use warren_core::{Epoch, Error, ErrorKind, Serial, Version, VhostName};
 use warren_raft::{Flush, Proposer};
 
+use crate::admission::{Admission, Flow, Parcel};
 use crate::yielding::ConsumersLagging;
 
 pub(crate) struct EpochHandle {
     pub epoch: Epoch,
     pub proposer: Arc<Proposer>,
+    pub admission: Admission,
     last_serial: AtomicU64,
     mailboxes: Mutex<Mailboxes>,
 }
@@ -24,14 +26,21 @@ pub(crate) struct EpochHandle {
 /// The channels have no bound of their own. The delivery window, and the bytes that a session may have in flight, do.
 #[derive(Default)]
 struct Mailboxes {
-    open: BTreeMap<Serial, (UnboundedSender<Event>, Arc<ConsumersLagging>)>,
+    open: BTreeMap<Serial, Address>,
     closed_for: Option<Error>,
+}
+
+/// Where one connection's effects go.
+struct Address {
+    events: UnboundedSender<Event>,
+    flow: Arc<Flow>,
+    lagging: Arc<ConsumersLagging>,
 }
 
 /// The events of one connection.
 pub(crate) struct Mailbox {
     handle: Arc<EpochHandle>,
-    serial: Serial,
+    pub flow: Arc<Flow>,
     pub events: UnboundedReceiver<Event>,
     pub lagging: Arc<ConsumersLagging>,
 }
@@ -39,7 +48,8 @@ pub(crate) struct Mailbox {
 impl EpochHandle {
     pub fn new(epoch: Epoch) -> Arc<Self> {
         let proposer = Proposer::new(move |sequence| Entry::Batch { epoch, sequence }.encode());
-        Arc::new(Self { epoch, proposer, last_serial: AtomicU64::new(0), mailboxes: Mutex::default() })
+        let admission = Admission::new(proposer.clone());
+        Arc::new(Self { epoch, proposer, admission, last_serial: AtomicU64::new(0), mailboxes: Mutex::default() })
     }
 
     pub fn next_serial(&self) -> Serial {
@@ -53,46 +63,35 @@ impl EpochHandle {
             sender.send(Event::Closed(Some(reason.clone()))).ok();
         }
         let lagging = Arc::<ConsumersLagging>::default();
-        mailboxes.open.insert(serial, (sender, lagging.clone()));
-        Mailbox { handle: self.clone(), serial, events, lagging }
-    }
-
-    /// Returns the sequence number of the batch that the commands are in, and their size.
-    pub fn submit(&self, connection: Serial, commands: &[Command], flush: Flush, version: Version) -> (u64, usize) {
-        self.proposer.submit(flush, |batch| {
-            Submission::append(batch, connection, commands, version)
-                .expect("a command waits for the version that it needs")
-        })
+        let flow = Flow::new(serial);
+        mailboxes.open.insert(serial, Address { events: sender, flow: flow.clone(), lagging: lagging.clone() });
+        Mailbox { handle: self.clone(), flow, events, lagging }
     }
 
     /// Ends one connection for its front, which then drops its session.
     pub fn close(&self, connection: Serial, reason: Error) {
-        if let Some((mailbox, _)) = self.mailboxes.lock().open.get(&connection) {
-            mailbox.send(Event::Closed(Some(reason))).ok();
+        if let Some(address) = self.mailboxes.lock().open.get(&connection) {
+            address.events.send(Event::Closed(Some(reason))).ok();
         }
     }
 
-    pub async fn administer(
-        self: &Arc<Self>,
-        administration: Administration,
-        version: Version,
-    ) -> Result<Change, Error> {
-        let mut mailbox = self.open_mailbox();
-        self.submit(mailbox.serial(), &[Command::Administer(Box::new(administration))], Flush::Now, version);
-        match mailbox.next().await {
-            Event::Administered(result) => result,
-            _ => Err(crate::unavailable("this node lost its majority: the change may or may not have been made")),
-        }
-    }
-
-    /// `sequence` is that of the last applied batch.
+    /// Passes on an entry's effects. `sequence` is that of the last applied batch.
     pub fn post(&self, effects: Vec<Effect>, sequence: u64) {
         let mailboxes = self.mailboxes.lock();
+        // A connection must learn that it is behind before it has room to send more.
+        for effect in &effects {
+            let Event::Behind(is_behind) = effect.event else { continue };
+            self.admission.mark_behind(effect.connection.serial, is_behind);
+            if let Some(address) = mailboxes.open.get(&effect.connection.serial) {
+                address.flow.progress.send_modify(|progress| progress.is_behind = is_behind);
+            }
+        }
+        self.admission.mark_applied(sequence);
         for Effect { connection, event } in effects {
             match (mailboxes.open.get(&connection.serial), event) {
-                (Some((_, lagging)), Event::ConsumersLagging(queues)) => lagging.record(sequence, queues),
-                (Some((mailbox, _)), event) => mailbox.send(event).unwrap_or_default(),
-                (None, _) => {}
+                (None, _) | (_, Event::Behind(_)) => {}
+                (Some(address), Event::ConsumersLagging(queues)) => address.lagging.record(sequence, queues),
+                (Some(address), event) => address.events.send(event).unwrap_or_default(),
             }
         }
     }
@@ -106,8 +105,8 @@ impl EpochHandle {
         if mailboxes.closed_for.is_none() {
             tracing::info!(epoch = %self.epoch, clients = mailboxes.open.len(), "closing all clients: {cause}");
             let reason = ErrorKind::Forced.because(cause);
-            for (mailbox, _) in mailboxes.open.values() {
-                mailbox.send(Event::Closed(Some(reason.clone()))).ok();
+            for address in mailboxes.open.values() {
+                address.events.send(Event::Closed(Some(reason.clone()))).ok();
             }
             mailboxes.closed_for = Some(reason);
         }
@@ -115,18 +114,34 @@ impl EpochHandle {
 
     /// Answers what clients have asked, closes them, and commits the acks that they had sent by then.
     pub async fn drain_clients(&self) {
-        tokio::time::timeout(Duration::from_millis(500), self.proposer.drain()).await.ok();
+        tokio::time::timeout(Duration::from_millis(500), until(|| self.admission.is_idle())).await.ok();
         self.end("broker forced connection closure with reason 'shutdown'");
-        while !self.mailboxes.lock().open.is_empty() {
-            tokio::time::sleep(Duration::from_millis(2)).await;
-        }
-        self.proposer.drain().await;
+        until(|| self.mailboxes.lock().open.is_empty()).await;
+        until(|| self.admission.is_idle()).await;
+    }
+}
+
+async fn until(holds: impl Fn() -> bool) {
+    while !holds() {
+        tokio::time::sleep(Duration::from_millis(2)).await;
     }
 }
 
 impl Mailbox {
-    pub fn serial(&self) -> Serial {
-        self.serial
+    /// Submits a command that belongs to no session. All those share the turns of one virtual host.
+    pub fn submit(&self, command: Command, version: Version) {
+        let (flow, bytes) = (self.flow.clone(), command.size());
+        let parcel =
+            Parcel { flow, commands: vec![command], bytes, flush: Flush::Now, version, reservations: Vec::new() };
+        self.handle.admission.submit(&VhostName::default(), parcel);
+    }
+
+    pub async fn administer(&mut self, administration: Administration, version: Version) -> Result<Change, Error> {
+        self.submit(Command::Administer(Box::new(administration)), version);
+        match self.next().await {
+            Event::Administered(result) => result,
+            _ => Err(crate::unavailable("this node lost its majority: the change may or may not have been made")),
+        }
     }
 
     pub async fn next(&mut self) -> Event {
@@ -136,6 +151,6 @@ impl Mailbox {
 
 impl Drop for Mailbox {
     fn drop(&mut self) {
-        self.handle.mailboxes.lock().open.remove(&self.serial);
+        self.handle.mailboxes.lock().open.remove(&self.flow.serial);
     }
 }

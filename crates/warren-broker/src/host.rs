@@ -12,6 +12,7 @@ use warren_kv::{Changes, Storage};
 use warren_raft::{Application, ApplicationError, AppliedRun, Stamped, Status};
 
 use crate::machine_task::{MachineOwner, MachineTask, Published};
+use crate::memory::Memory;
 use crate::resources::Usage;
 use crate::{Alarms, Config, VERSION};
 
@@ -23,6 +24,7 @@ pub(crate) struct Host {
     /// The newest version that this node knows.
     pub newest: Version,
     pub task: MachineTask,
+    memory: Arc<Memory>,
     pub published: Arc<Published>,
     pub local_alarms: Mutex<Alarms>,
     pub usage: Mutex<Usage>,
@@ -61,8 +63,15 @@ impl Host {
             node,
             nonce: warren_raft::random(),
             newest,
-            task: MachineTask::spawn(&config.machine_runtime, node, newest, config.unstored_bytes, published.clone()),
+            task: MachineTask::spawn(
+                &config.machine_runtime,
+                node,
+                newest,
+                config.memory.plan().unstored_bytes,
+                published.clone(),
+            ),
             published,
+            memory: config.memory.clone(),
             local_alarms: Mutex::default(),
             usage: Mutex::default(),
         }
@@ -80,7 +89,11 @@ impl Application for Host {
     }
 
     fn apply(&self, entries: Vec<Stamped>) -> BoxFuture<'_, Result<AppliedRun, ApplicationError>> {
-        Box::pin(self.task.run(move |owner| Ok(owner.apply(&entries)?)))
+        Box::pin(async move {
+            // Entries make deliveries, which take memory.
+            self.memory.room().await;
+            self.task.run(move |owner| Ok(owner.apply(&entries)?)).await
+        })
     }
 
     fn take_changes(&self) -> BoxFuture<'_, Changes> {
@@ -96,7 +109,7 @@ impl Application for Host {
     }
 
     fn live_bytes(&self) -> u64 {
-        self.published.stored_bytes.load(Ordering::Relaxed)
+        self.published.live_bytes.load(Ordering::Relaxed)
     }
 
     fn now_ms(&self) -> u64 {

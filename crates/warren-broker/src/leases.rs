@@ -43,8 +43,9 @@ pub(crate) struct SubmittedReceipts {
 impl CallSession {
     /// Consumes until the first delivery, and leaves all that has come by then on lease.
     ///
-    /// If the future is dropped before that, the session ends, and the messages go straight back.
-    pub async fn pull(mut self, spec: PullSpec) -> Result<Vec<LeasedDelivery>, Error> {
+    /// If it fails or is dropped before that, the session ends, and the messages go straight back. `keep` gets each
+    /// delivery as it comes, so that the caller can put it in the memory budget while the lease is committed.
+    pub async fn pull(mut self, spec: PullSpec, mut keep: impl FnMut(LeasedDelivery)) -> Result<(), Error> {
         let PullSpec { queue, max_messages, wait, lease_ms } = spec;
         let consumer = self.session.next_serial();
         let consume = Consume {
@@ -62,19 +63,18 @@ impl CallSession {
         let ending = vec![Request::Cancel(consumer), Request::Lease(lease_ms)];
         let mut awaited_replies = ending.len();
         self.request_all(Flush::Now, ending)?;
-        let mut leased = Vec::new();
         loop {
             match event {
                 Some(ChannelEvent::Delivered { delivery, .. }) => {
                     let ack_id = self.ack_id(&queue, &delivery);
-                    leased.push(LeasedDelivery { delivery, ack_id });
+                    keep(LeasedDelivery { delivery, ack_id });
                 }
                 Some(ChannelEvent::Cancelled(_)) => return Err(self.cancellation(queue).await),
                 Some(ChannelEvent::Replied(_)) => awaited_replies -= 1,
                 _ => {}
             }
             if awaited_replies == 0 {
-                return Ok(leased);
+                return Ok(());
             }
             event = Some(self.next().await?);
         }

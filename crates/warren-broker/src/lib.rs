@@ -5,6 +5,7 @@
 //! credit and metrics. It must not know any wire format.
 
 pub mod admin;
+mod admission;
 mod alarms;
 mod call_session;
 mod cgroup;
@@ -13,11 +14,14 @@ mod console_login;
 mod definitions;
 mod duties;
 mod epoch_handle;
+mod fair_queue;
 mod getter;
 mod host;
+mod import;
 mod leases;
 mod login;
 mod machine_task;
+pub mod memory;
 pub mod metrics;
 pub mod names;
 mod own_epoch;
@@ -34,6 +38,7 @@ mod upgrade;
 mod yielding;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -60,6 +65,7 @@ pub use warren_raft::{Flush, MemberView, Role};
 
 use epoch_handle::EpochHandle;
 use host::Host;
+use memory::Memory;
 
 /// Warren's own release number.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -75,8 +81,8 @@ pub struct Config {
     /// For passwords that are set through this node.
     pub hashing: Hashing,
     pub max_message_bytes: u64,
-    /// Changes wait in memory up to this size. A message that is acked before then is never written to the state.
-    pub unstored_bytes: usize,
+    /// The node's budget of memory.
+    pub memory: Arc<Memory>,
     /// Imported before the node takes clients, with where they are from.
     pub definitions: Option<(String, admin::Import)>,
     /// How long every member runs a newer build before the cluster switches to its version unasked.
@@ -95,6 +101,9 @@ pub struct Broker {
     /// The definitions are imported.
     prepared: watch::Sender<bool>,
     stopping: watch::Sender<bool>,
+    /// Held while an import is sent.
+    importing: tokio::sync::Mutex<()>,
+    read_turns: admin::ReadTurns,
     passwords: password::Checker,
     throttle: throttle::Throttle,
 }
@@ -119,6 +128,8 @@ impl Broker {
             node,
             alarms: Default::default(),
             stopping: Default::default(),
+            importing: Default::default(),
+            read_turns: Default::default(),
             passwords: Default::default(),
             throttle: Default::default(),
         }))
@@ -148,6 +159,15 @@ impl Broker {
 
     pub fn max_message_bytes(&self) -> u64 {
         self.config.max_message_bytes
+    }
+
+    pub fn memory(&self) -> &Arc<Memory> {
+        &self.config.memory
+    }
+
+    /// The most steps of work in any entry that this process has applied since the switch to version 2.
+    pub fn largest_entry_steps(&self) -> u64 {
+        self.host.published.largest_entry_steps.load(Ordering::Relaxed)
     }
 
     /// The cluster's time. The machine's own stands still between entries.
@@ -211,7 +231,7 @@ impl Broker {
         if self.version() < self.host.newest {
             self.switch_to(administration.needs()).await?;
         }
-        handle.administer(administration, self.version()).await
+        handle.open_mailbox().administer(administration, self.version()).await
     }
 
     /// Leaves the cluster as gently as it can within four seconds. [`Self::run`] must go on meanwhile.

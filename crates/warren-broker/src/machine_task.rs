@@ -29,7 +29,8 @@ pub(crate) struct Published {
     /// Grows just after each change to `access`.
     pub access_generation: AtomicU64,
     pub now_ms: AtomicU64,
-    pub stored_bytes: AtomicU64,
+    pub live_bytes: AtomicU64,
+    pub largest_entry_steps: AtomicU64,
     pub wants_storing: AtomicBool,
 }
 
@@ -160,6 +161,10 @@ impl MachineOwner {
         if self.machine.has_just_switched() {
             tracing::info!(version = %self.machine.version(), "the cluster has switched: older builds can no longer be members");
         }
+        METRICS.entry_steps.observe(self.machine.work() as f64);
+        if self.machine.version() > Version::V1 {
+            self.published.largest_entry_steps.fetch_max(self.machine.work(), Ordering::Relaxed);
+        }
         // Before the effects, so that a client which learns of a change is checked against it.
         self.publish();
         let Some(handle) = serving else { return Ok(()) };
@@ -195,6 +200,7 @@ impl MachineOwner {
     pub fn stop_serving(&mut self, cause: &str) {
         if let Some(handle) = self.published.epoch.send_replace(None) {
             handle.end(cause);
+            handle.admission.end();
         }
     }
 
@@ -205,7 +211,7 @@ impl MachineOwner {
     fn publish(&mut self) {
         let Self { machine, published, .. } = &*self;
         published.now_ms.store(machine.now_ms(), Ordering::Relaxed);
-        published.stored_bytes.store(machine.stored_bytes(), Ordering::Relaxed);
+        published.live_bytes.store(machine.live_bytes(), Ordering::Relaxed);
         published.wants_storing.store(self.wants_storing(), Ordering::Relaxed);
         send_if_changed(&published.version, machine.version());
         send_if_changed(&published.deadline_ms, machine.next_deadline_ms());

@@ -68,9 +68,10 @@ impl PermissionCache {
     pub fn check_request(&self, request: &Request) -> Result<(), Error> {
         use ResourceKind::{Exchange, Queue};
         match request {
-            Request::Publish(publish) => self.check(Right::Write, Exchange, &publish.content.exchange),
+            Request::Publish(publish) | Request::StagePublish(publish) => {
+                self.check(Right::Write, Exchange, &publish.content.exchange)
+            }
             Request::CheckExchange(exchange) => self.check(Right::Write, Exchange, exchange),
-            Request::NoteRoute { content, .. } => self.check(Right::Write, Exchange, &content.exchange),
             Request::Commit { publishes, .. } => {
                 publishes.iter().try_for_each(|publish| self.check(Right::Write, Exchange, &publish.content.exchange))
             }
@@ -98,6 +99,7 @@ impl PermissionCache {
             Request::Settle(_)
             | Request::Written(_)
             | Request::CheckSettle(_)
+            | Request::StageSettle(_)
             | Request::ConsumeReplies { .. }
             | Request::Cancel(_)
             | Request::SharePrefetch(_)

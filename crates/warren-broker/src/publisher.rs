@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use futures::future::OptionFuture;
 use tokio::sync::watch;
-use warren_core::command::{ClientInfo, Publish, Request};
+use warren_core::command::{ClientInfo, Request};
 use warren_core::effect::{ChannelEvent, Outcome};
 use warren_core::{Error, ErrorKind, VhostName};
-use warren_raft::Flush;
 
 use crate::call_session::channel_event;
+use crate::memory::Reservation;
 use crate::metrics::METRICS;
 use crate::{Alarms, Broker, CallSession, ChannelMetrics, Incoming, Login};
 
@@ -31,17 +31,21 @@ pub struct Publisher {
 }
 
 /// A message that has passed its checks, and can go in a batch.
-pub struct PreparedMessage(Publish);
+pub struct PreparedMessage(Request);
 
 impl PreparedMessage {
     /// Makes the message persistent, whatever its properties say.
     pub fn make_persistent(&mut self) {
-        self.0.persistent = true;
+        if let Request::Publish(publish) = &mut self.0 {
+            publish.persistent = true;
+        }
     }
 
     /// Sets the delay, in place of any that its headers give.
     pub fn set_delay_ms(&mut self, delay_ms: u64) {
-        self.0.delay_ms = delay_ms;
+        if let Request::Publish(publish) = &mut self.0 {
+            publish.delay_ms = delay_ms;
+        }
     }
 }
 
@@ -92,9 +96,8 @@ impl Publisher {
 
     /// Publishes one message, and waits for its outcome. No batch may be under way.
     pub async fn publish_one(&mut self, message: Incoming) -> Result<Outcome, Error> {
-        let PreparedMessage(publish) = self.prepare(message)?;
-        self.call.request(Request::Publish(publish))?;
-        METRICS.to_confirm.inc();
+        let message = self.prepare(message)?;
+        self.submit(message)?;
         loop {
             if let ChannelEvent::Published { outcome, count } = self.call.next().await? {
                 METRICS.count_confirmed(outcome, count);
@@ -105,29 +108,46 @@ impl Publisher {
 
     /// Checks a message's size and properties.
     pub fn prepare(&mut self, message: Incoming) -> Result<PreparedMessage, Error> {
-        self.call.session.prepare(message, None).map(PreparedMessage)
+        self.call.session.prepare(message, None).map(Request::Publish).map(PreparedMessage)
     }
 
-    /// Adds a batch for the next flush. If the user may not publish one of its messages, none is published.
-    pub fn submit(&mut self, batch: Vec<PreparedMessage>) -> Result<(), Error> {
-        let size = batch.len();
-        let requests = batch.into_iter().map(|message| Request::Publish(message.0)).collect();
-        self.call.request_all(Flush::Now, requests)?;
-        METRICS.to_confirm.inc_by(size as u64);
-        self.batch_sizes.push_back(size);
+    /// Checks that the user may publish a message, so that a batch can be refused before any of it is submitted.
+    pub fn check(&mut self, message: &PreparedMessage) -> Result<(), Error> {
+        self.call.session.check(&message.0)
+    }
+
+    /// Keeps a reservation until the message that is submitted next has been applied.
+    pub fn keep_until_applied(&mut self, reservation: Reservation) {
+        self.call.session.keep_until_applied(reservation);
+    }
+
+    /// Adds a message for the next flush. A batch may take several flushes.
+    pub fn submit(&mut self, message: PreparedMessage) -> Result<(), Error> {
+        self.call.request(message.0)?;
+        METRICS.to_confirm.inc();
         Ok(())
     }
 
-    /// Sends the submitted batches on, and brings [`Self::has_room`] up to date.
+    /// Makes a batch of the `size` messages that have been submitted since the last batch.
+    pub fn end_batch(&mut self, size: usize) {
+        self.batch_sizes.push_back(size);
+    }
+
+    /// Sends the submitted messages on, and brings [`Self::has_room`] up to date.
     pub fn flush(&mut self) {
         self.call.session.flush();
         self.blocked = self.alarms.borrow_and_update().reason().is_some();
     }
 
+    /// Whether so much is under way that no more may be submitted before [`Self::progress`] and a flush.
+    pub fn is_backpressured(&self) -> bool {
+        self.call.session.must_wait()
+    }
+
     /// Whether the front may read another batch from its client.
     pub fn has_room(&self) -> bool {
         let untaken = self.outcomes.len() + self.batch_sizes.len();
-        !self.blocked && !self.call.session.must_wait() && untaken < UNTAKEN_OUTCOMES
+        !self.blocked && !self.is_backpressured() && untaken < UNTAKEN_OUTCOMES
     }
 
     /// Waits until there may be new outcomes, or room. It is cancel-safe. Outcomes from before an error can be taken.

@@ -12,7 +12,9 @@ use warren_core::effect::{Event, Outcome};
 use warren_core::{Epoch, Error, Serial, Version, VhostName, limits};
 use warren_raft::Flush;
 
+use crate::admission::{Flow, Parcel};
 use crate::epoch_handle::{EpochHandle, Mailbox};
+use crate::memory::Reservation;
 use crate::metrics::{METRICS, Presence};
 use crate::permissions::PermissionCache;
 use crate::yielding::{Published, Yielding};
@@ -26,15 +28,21 @@ const IN_FLIGHT_BYTES: usize = 2 << 20;
 pub struct Session {
     broker: Arc<Broker>,
     epoch_handle: Arc<EpochHandle>,
-    serial: Serial,
+    flow: Arc<Flow>,
     permissions: PermissionCache,
     gathered: Vec<Command>,
+    /// The memory for the large bodies among them.
+    reservations: Vec<Reservation>,
     /// How urgent the gathered commands are.
     flush: Flush,
     /// What is gathered waits until the cluster has switched to this version.
     awaited_version: Option<Version>,
     in_flight: VecDeque<Submitted>,
     in_flight_bytes: usize,
+    /// How many submissions had been applied at the last flush.
+    applied: u64,
+    /// Whether the machine then had commands of this session waiting.
+    is_behind: bool,
     yielding: Yielding,
     backpressured: bool,
     /// Deliveries that are written, and not yet given back to the window.
@@ -44,8 +52,6 @@ pub struct Session {
 
 /// The commands of one flush, until they are applied.
 struct Submitted {
-    /// The number of the batch that holds them.
-    sequence: u64,
     bytes: usize,
     publishes: u64,
     published: Published,
@@ -90,14 +96,17 @@ impl Broker {
         let open = Command::Open { vhost: vhost.clone(), user: login.user().clone() };
         let mut session = Session {
             broker: self.clone(),
-            serial: mailbox.serial(),
+            flow: mailbox.flow.clone(),
             epoch_handle,
             gathered: Vec::new(),
+            reservations: Vec::new(),
             flush: Flush::Now,
             awaited_version: None,
             permissions: self.permission_cache(login, vhost),
             in_flight: VecDeque::new(),
             in_flight_bytes: 0,
+            applied: 0,
+            is_behind: false,
             yielding: Yielding::new(mailbox.lagging.clone()),
             backpressured: false,
             written_cost: 0,
@@ -148,7 +157,7 @@ impl Session {
         if self.broker.version() < self.broker.host.newest
             && let Err(error) = self.require_version(command.needs())
         {
-            return self.epoch_handle.close(self.serial, error);
+            return self.epoch_handle.close(self.flow.serial, error);
         }
         self.gathered.push(command);
         self.flush = Flush::Now;
@@ -188,7 +197,7 @@ impl Session {
         self.backpressured = true;
         let broker = self.broker.clone();
         let epoch_handle = self.epoch_handle.clone();
-        let serial = self.serial;
+        let serial = self.flow.serial;
         tokio::spawn(async move {
             if let Err(error) = broker.switch_to(version).await {
                 epoch_handle.close(serial, error);
@@ -239,6 +248,11 @@ impl Session {
         Ok(())
     }
 
+    /// Keeps the memory for a large body until the request that follows has been applied.
+    pub fn keep_until_applied(&mut self, reservation: Reservation) {
+        self.reservations.push(reservation);
+    }
+
     /// Reports that a delivery has left this node, or has been dropped with its channel.
     pub fn refill(&mut self, cost: u64) {
         self.written_cost += cost;
@@ -261,26 +275,41 @@ impl Session {
             let cost = std::mem::take(&mut self.written_cost);
             self.gather(Command::Refill(cost));
         }
-        if !self.gathered.is_empty() {
-            let (sequence, bytes) = self.epoch_handle.submit(self.serial, &self.gathered, self.flush, version);
-            self.flush = Flush::Deferred;
-            let publishes = METRICS.count_publishes(&self.gathered);
-            self.gathered.clear();
-            self.gathered.shrink_to(64);
-            let published = self.yielding.submit();
-            self.in_flight.push_back(Submitted { sequence, bytes, publishes, published, at: Instant::now() });
-            self.in_flight_bytes += bytes;
+        if self.gathered.is_empty() {
+            self.reservations.clear();
+        } else {
+            self.submit(version);
         }
-        let applied = self.epoch_handle.proposer.applied();
-        while let Some(done) = self.in_flight.pop_front_if(|submitted| submitted.sequence <= applied) {
+        let progress = *self.flow.progress.borrow();
+        for done in self.in_flight.drain(..(progress.applied - self.applied) as usize) {
             self.in_flight_bytes -= done.bytes;
             self.yielding.finish(done.published);
             METRICS.count_confirm_time(done.publishes, done.at);
         }
-        self.yielding.update_lag(applied);
-        // A quiet client is let through even when the node is full, so that floods cannot starve it.
-        let node_is_full = !self.in_flight.is_empty() && !self.epoch_handle.proposer.has_room();
-        self.backpressured = self.in_flight_bytes >= IN_FLIGHT_BYTES || self.yielding.must_wait() || node_is_full;
+        (self.applied, self.is_behind) = (progress.applied, progress.is_behind);
+        self.yielding.update_lag(self.epoch_handle.proposer.applied());
+        // When the node is full, each client has one submission waiting, so a quiet one's is never far back.
+        let node_is_full = !self.in_flight.is_empty() && !self.epoch_handle.admission.has_room();
+        self.backpressured =
+            self.in_flight_bytes >= IN_FLIGHT_BYTES || self.is_behind || self.yielding.must_wait() || node_is_full;
+    }
+
+    fn submit(&mut self, version: Version) {
+        let room = Vec::with_capacity(self.gathered.len().min(64));
+        let commands = std::mem::replace(&mut self.gathered, room);
+        let bytes = commands.iter().map(Command::size).sum();
+        let publishes = METRICS.count_publishes(&commands);
+        self.in_flight.push_back(Submitted { bytes, publishes, published: self.yielding.submit(), at: Instant::now() });
+        self.in_flight_bytes += bytes;
+        let parcel = Parcel {
+            flow: self.flow.clone(),
+            commands,
+            bytes,
+            flush: std::mem::replace(&mut self.flush, Flush::Deferred),
+            version,
+            reservations: std::mem::take(&mut self.reservations),
+        };
+        self.epoch_handle.admission.submit(self.permissions.vhost(), parcel);
     }
 
     /// Whether the front must stop taking requests from its client, and flush.
@@ -290,7 +319,11 @@ impl Session {
 
     /// Whether [`Self::backpressure`] has something to wait for.
     pub(crate) fn must_wait(&self) -> bool {
-        self.awaited_version.is_some() || (self.backpressured && !self.in_flight.is_empty())
+        self.awaited_version.is_some() || self.waits_for_progress()
+    }
+
+    fn waits_for_progress(&self) -> bool {
+        self.backpressured && (self.is_behind || !self.in_flight.is_empty())
     }
 
     /// If it is backpressured, what to wait for before flushing again.
@@ -298,9 +331,9 @@ impl Session {
         if let Some(switch) = self.awaited_switch() {
             return Some(Either::Left(switch));
         }
-        let oldest = self.in_flight.front().filter(|_| self.backpressured)?.sequence;
-        let proposer = self.epoch_handle.proposer.clone();
-        Some(Either::Right(async move { proposer.wait_applied(oldest).await }))
+        let mut progress = self.waits_for_progress().then(|| self.flow.progress.subscribe())?;
+        let known = (self.applied, self.is_behind);
+        Some(Either::Right(async move { drop(progress.wait_for(|now| (now.applied, now.is_behind) != known).await) }))
     }
 }
 

@@ -135,28 +135,24 @@ impl Subscription {
         !self.unsent.is_empty()
     }
 
-    /// Takes deliveries that the front is about to send: up to `max_bytes` of them, or one that is larger.
+    /// Takes the next delivery, with its `ack_id`. With auto-ack there is none.
     ///
-    /// `convert` gets each with its `ack_id`. With auto-ack there is none, and the message is gone from here on.
-    pub fn take_deliveries<T>(
-        &mut self,
-        max_bytes: u64,
-        mut convert: impl FnMut(&Delivery, Option<String>) -> T,
-    ) -> Result<Vec<T>, Error> {
-        let mut taken = Vec::with_capacity(self.unsent.len());
-        let mut bytes = 0;
-        while let Some(delivery) = self.unsent.pop_front_if(|next| bytes == 0 || bytes + next.cost <= max_bytes) {
-            bytes += delivery.cost;
-            let ack_id = if delivery.auto_ack {
-                self.call.request(Request::Written(delivery.tag))?;
-                None
-            } else {
-                Some(self.call.ack_id(&self.queue, &delivery))
-            };
-            taken.push(convert(&delivery, ack_id));
+    /// It counts against the delivery window until [`Self::mark_written`].
+    pub fn take_delivery(&mut self) -> Option<(Delivery, Option<String>)> {
+        let delivery = self.unsent.pop_front()?;
+        let ack_id = (!delivery.auto_ack).then(|| self.call.ack_id(&self.queue, &delivery));
+        Some((delivery, ack_id))
+    }
+
+    /// Reports that the oldest deliveries taken, of this `cost` in all, are about to be sent.
+    ///
+    /// With auto-ack, `last_auto_ack_tag` is the tag of the last of them, and their messages are gone from here on.
+    pub fn mark_written(&mut self, cost: u64, last_auto_ack_tag: Option<u64>) -> Result<(), Error> {
+        if let Some(tag) = last_auto_ack_tag {
+            self.call.request(Request::Written(tag))?;
         }
-        self.call.session.refill(bytes);
-        Ok(taken)
+        self.call.session.refill(cost);
+        Ok(())
     }
 
     /// Settles deliveries with the next flush. An `ack_id` that is stale is ignored.

@@ -31,6 +31,22 @@ impl Behaviour {
         self.0 >= Version::V2
     }
 
+    /// Whether all work is charged to the entry's budget, and what does not fit is left to later entries. The first
+    /// version does that only for work on messages.
+    pub fn budgets_all_work(self) -> bool {
+        self.0 >= Version::V2
+    }
+
+    /// Whether a headers exchange looks its bindings up. That finds the same ones, in another number of steps.
+    pub fn indexes_headers(self) -> bool {
+        self.0 >= Version::V2
+    }
+
+    /// Whether returned credit wakes blocked consumers one by one, and not all at once.
+    pub fn wakes_consumers_in_turn(self) -> bool {
+        self.0 >= Version::V2
+    }
+
     /// Whether a batch that comes before its turn for no known reason goes into the digest.
     pub fn digest_covers_skipped_batches(self) -> bool {
         self.0 >= Version::V2

@@ -1,5 +1,6 @@
 //! The contents of all messages: one copy of each, kept while any queue or channel holds the message.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use warren_format::{convert, state};
@@ -62,13 +63,15 @@ pub(crate) struct Contents {
     copies: PagedMap<u32>,
     /// The sum of their [`MessageMeta::cost`]s, and [`Self::HOLDER_BYTES`] for each queue or channel that holds one.
     bytes: u64,
+    /// The large content that was last read. Its deliveries from many queues share that one copy.
+    last_large: RefCell<Option<(MessageId, Arc<Content>)>>,
 }
 
 convert! {
     struct MessageMeta as state::MessageMeta {
         body_size, envelope_size, enqueued_at_ms, ttl_ms, priority, persistent, shared, returns, stored_as,
     }
-    struct Contents as state::Contents { last_id, contents, copies, bytes }
+    struct Contents as state::Contents { last_id, contents, copies, bytes; derived last_large }
 }
 
 impl MemorySize for u32 {}
@@ -86,12 +89,14 @@ impl Default for Contents {
             contents: PagedMap::new(spaces::CONTENTS),
             copies: PagedMap::new(spaces::COPIES),
             bytes: 0,
+            last_large: RefCell::default(),
         }
     }
 }
 
 impl Contents {
     pub const HOLDER_BYTES: u64 = 64;
+    const LARGE_BYTES: u32 = 64 << 10;
 
     pub fn last_id(&self) -> MessageId {
         self.last_id
@@ -122,9 +127,16 @@ impl Contents {
 
     pub fn read(&self, message: MessageId, meta: MessageMeta, disk: &Disk) -> Arc<Content> {
         let id = meta.stored_as.unwrap_or(message);
-        self.contents
-            .get(id.0, disk)
-            .unwrap_or_else(|| disk.damaged(&format!("the content of message {id} is missing")))
+        let read = || {
+            let found = self.contents.get(id.0, disk);
+            found.unwrap_or_else(|| disk.damaged(&format!("the content of message {id} is missing")))
+        };
+        if !meta.shared || meta.body_size < Self::LARGE_BYTES {
+            return read();
+        }
+        let mut last_large = self.last_large.borrow_mut();
+        last_large.take_if(|(last, _)| *last != id);
+        last_large.get_or_insert_with(|| (id, read())).1.clone()
     }
 
     pub fn release(&mut self, message: MessageId, meta: MessageMeta, disk: &mut Disk) {
@@ -141,6 +153,7 @@ impl Contents {
     }
 
     pub fn store(&mut self, encoder: &mut Encoder) {
+        self.last_large.take();
         self.contents.store(encoder);
         self.copies.store(encoder);
     }

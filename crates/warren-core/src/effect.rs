@@ -26,6 +26,8 @@ pub enum Event {
     Administered(Result<Change, Error>),
     /// One of the connection's publishes went to this many queues whose consumers are falling behind.
     ConsumersLagging(usize),
+    /// Whether some of the connection's commands wait in the machine for their turn. While so, it should send no more.
+    Behind(bool),
 }
 
 /// What a channel is told.
@@ -130,7 +132,7 @@ pub enum Reply {
     Empty,
     /// The tags of the receipts that named no unsettled delivery.
     Stale(Vec<u64>),
-    /// The outcome of each of the transaction's publishes.
+    /// The outcome of each of a transaction's publishes, in version 1. Later ones send those as they come.
     Committed(Vec<Outcome>),
 }
 

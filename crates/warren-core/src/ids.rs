@@ -10,6 +10,7 @@ numbered_ids! {
     pub(crate) ExchangeId,
     pub(crate) BindingId,
     pub(crate) TrashId,
+    pub(crate) TransactionId,
 }
 
 epoch_ids! {
@@ -47,7 +48,7 @@ macro_rules! record_ids {
 }
 
 record_ids! {
-    numbered: VhostId, UserId, QueueId, ExchangeId, BindingId, TrashId;
+    numbered: VhostId, UserId, QueueId, ExchangeId, BindingId, TrashId, TransactionId;
     within_epoch: ConnectionId, ChannelId, ConsumerId
 }
 

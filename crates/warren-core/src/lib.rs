@@ -48,6 +48,10 @@ mod topology;
 
 mod sessions;
 
+mod imports;
+
+mod turns;
+
 // The thin layer that calls across them.
 mod apply;
 

@@ -15,12 +15,16 @@ pub const BINDINGS_FOLLOWED: usize = 500_000;
 /// The routing keys in one message's `CC` and `BCC` headers.
 pub const OTHER_ROUTING_KEYS: usize = 4096;
 
-/// One queue's consumers. Ending one takes a pass over the others.
+/// One queue's consumers, which all end in the entry that deletes it.
 pub const CONSUMERS_PER_QUEUE: usize = 20_000;
 
-/// A transaction is applied in one piece. These bound the places in queues that its messages take, and the size of
-/// the messages that it rejects one by one.
+/// The steps of work in one entry, from version 2. Only a piece that cannot be split, such as one message to a hundred
+/// thousand queues, takes an entry past it.
+pub const ENTRY_STEPS: u64 = 1 << 18;
+
+/// The places in queues that a transaction's messages take.
 pub const TRANSACTION_ENQUEUES: usize = 500_000;
+/// The messages that a transaction rejects one by one, in version 1, which applies it in one piece.
 pub const TRANSACTION_REJECTED_BYTES: u64 = 128 << 20;
 
 /// The deliveries on lease in the whole cluster. Their deadlines are kept in memory.
@@ -79,3 +83,6 @@ pub const PASSWORD_BYTES: usize = 1024;
 /// With more ready than this, a queue's consumers are falling behind, and its publishers give way to them.
 pub const LAGGING_MESSAGES: u64 = 1000;
 pub const LAGGING_BYTES: u64 = 1 << 20;
+
+/// A message with less time to live is offered to its queue's consumers as it arrives, whatever the entry has spent.
+pub const SHORT_TTL_MS: u64 = 1000;

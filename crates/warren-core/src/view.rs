@@ -8,7 +8,7 @@ use warren_ids::{ConnectionId, MessageId, Name, NodeId, QueueName, UserName, Vho
 use warren_message::{Content, Table};
 
 use crate::command::{ChannelMode, ClientInfo};
-use crate::ids::ChannelId;
+use crate::ids::{ChannelId, ConsumerId};
 use crate::spec::{ExchangeSpec, QueueSpec};
 use crate::traffic::Meter;
 
@@ -65,8 +65,16 @@ pub struct ChannelView {
     pub unacked: u64,
     pub prefetch: u32,
     pub shared_prefetch: u32,
-    pub(crate) id: ChannelId,
+    pub key: ChannelKey,
 }
+
+/// Names a channel from one query to the next. The channel may have gone by then.
+#[derive(Clone, Copy, Debug)]
+pub struct ChannelKey(pub(crate) ChannelId);
+
+/// Names a consumer from one query to the next. The consumer may have gone by then.
+#[derive(Clone, Copy, Debug)]
+pub struct ConsumerKey(pub(crate) ConsumerId);
 
 /// A consumer, with its connection.
 #[derive(Clone, Debug)]

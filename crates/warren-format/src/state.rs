@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 
 use crate::catalog::{ExchangeSpec, Permissions, Policy, QueueSpec, User, VhostSpec};
-use crate::command::{ChannelMode, ClientInfo, ConsumerKind, EpochId, Settlement};
+use crate::command::{ChannelMode, ClientInfo, ConsumerKind, EpochId, Publish, Settlement};
 use crate::message::{Reason, Table};
 use crate::{Name, Version};
 
@@ -41,8 +41,13 @@ pub mod space {
     pub const ACK_TIMEOUTS: u64 = 15;
     /// [`Unrouted`](super::Unrouted), by when it is due.
     pub const UNROUTED: u64 = 16;
-    /// From here on, each keyspace is one paged map of a queue or a channel, with [`MessageMeta`](super::MessageMeta)s
-    /// or [`Unacked`](super::Unacked)s.
+    /// [`CommandLine`](super::CommandLine), by its connection.
+    pub const COMMAND_LINES: u64 = 17;
+    pub const TRANSACTIONS: u64 = 18;
+    /// [`Import`](super::Import), by the connection that has sent it.
+    pub const IMPORTS: u64 = 19;
+    /// From here on, each keyspace is one paged map of a record, such as a queue's
+    /// [`MessageMeta`](super::MessageMeta)s or a channel's [`Unacked`](super::Unacked)s.
     pub const NUMBERED: u64 = 256;
 }
 
@@ -69,6 +74,12 @@ forms! {
         "17" parameters: BTreeMap<Name, String>,
         "18" [since V2] migrate_from: Option<Key>,
         "19" [since V2] unrouted: Option<TimerIndex>,
+        "20" [since V2] vhost_turns: Vec<u64>,
+        "21" [since V2] connection_turns: BTreeMap<u64, Vec<EpochId>>,
+        "22" [since V2] jobs: Vec<Job>,
+        "23" [since V2] closing: Vec<SessionPart>,
+        "24" [since V2] waking: Vec<SessionPart>,
+        "25" [since V2] abandoned_transactions: Vec<u64>,
     }
 
     /// A node's current epoch, and how far its batches have been applied.
@@ -322,6 +333,8 @@ forms! {
         "6" exclusive_queues: Vec<u64>,
         "7" unwritten_bytes: u64,
         "8" blocked_consumers: Vec<EpochId>,
+        "9" [since V2] closing: Option<Departure>,
+        "10" [since V2] commit: Option<u64>,
     }
 
     /// A stored channel, with its consumers and unacked deliveries.
@@ -345,7 +358,9 @@ forms! {
         "17" takes_receipts: bool,
         "18" leases: BTreeMap<u64, u64>,
         "19" wake_at_ms: Option<u64>,
-        "20" [since V2] noted_routes: Vec<(u64, u64)>,
+        "20" [since V2] transaction: Option<u64>,
+        "21" [since V2] blocked_consumers: Vec<EpochId>,
+        "22" [since V2] closing: Option<Departure>,
     }
 
     /// A channel's consumer of direct replies.
@@ -394,5 +409,99 @@ forms! {
         "InLine" Ready,
         "Full" Full,
         "Waiting" Waiting,
+    }
+
+    /// A connection or a channel, by id.
+    enum SessionPart {
+        "Connection" Connection(id: EpochId),
+        "Channel" Channel(id: EpochId),
+    }
+
+    /// Why a connection or a channel is ending.
+    enum Departure {
+        "Chosen" Chosen,
+        "NodeLost" NodeLost,
+    }
+
+    /// The header of a paged map that is used first in, first out.
+    struct PagedQueue {
+        "1" values: PagedMap,
+        "2" first: u64,
+    }
+
+    /// The [`Command`](crate::command::Command)s of one connection that wait for their turn.
+    struct CommandLine {
+        "1" commands: PagedQueue,
+    }
+
+    /// A transaction, with its [`Settle`](crate::command::Settle)s and [`StagedPublish`]es.
+    struct Transaction {
+        "1" channel: EpochId,
+        "2" settles: PagedQueue,
+        "3" publishes: PagedQueue,
+        "4" exchanges: Vec<Name>,
+        "5" enqueues: u64,
+        "6" has_refusal: bool,
+    }
+
+    /// A transaction's message, with where it would have gone when it was published.
+    struct StagedPublish {
+        "1" publish: Publish,
+        "2" queues: Vec<u64>,
+        "3" late: Vec<u64>,
+        "4" delay_ms: u64,
+    }
+
+    /// An import, whose parts are [`Definitions`](crate::catalog::Definitions).
+    struct Import {
+        "1" parts: PagedMap,
+        "2" new_queues: BTreeMap<Name, u64>,
+        "3" is_committed: bool,
+    }
+
+    /// The rest of an administrative command, and what to answer once that is done.
+    struct Job {
+        "1" requester: EpochId,
+        "2" answer: Answer,
+        "3" tasks: Vec<Task>,
+    }
+
+    /// What a job has done.
+    enum Answer {
+        "Created" Created,
+        "Updated" Updated,
+        "Deleted" Deleted,
+        "Imported" Imported,
+    }
+
+    /// One pass of a job, with where it goes on.
+    enum Task {
+        "ApplyPolicies" ApplyPolicies(pass: PolicyPass),
+        "ReviewConsumers" ReviewConsumers(review: ConsumerReview),
+        "DeleteVhost" DeleteVhost(vhost: u64),
+        "Import" Import(progress: ImportProgress),
+    }
+
+    /// A pass over queues and then exchanges, after policies have changed.
+    struct PolicyPass {
+        "1" vhosts: Vec<u64>,
+        "2" policy: Option<Name>,
+        "3" last_queue: u64,
+        "4" last_exchange: u64,
+    }
+
+    /// A pass over consumers, after permissions have changed.
+    struct ConsumerReview {
+        "1" user: Option<Name>,
+        "2" last: Option<EpochId>,
+    }
+
+    /// How far a committed import has been carried out, and the passes that must follow it.
+    struct ImportProgress {
+        "1" import: EpochId,
+        "2" part: u64,
+        "3" item: u64,
+        "4" policy_vhosts: Vec<u64>,
+        "5" has_permissions: bool,
     }
 }

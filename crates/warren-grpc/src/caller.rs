@@ -2,6 +2,8 @@
 
 use axum::Extension;
 use axum::extract::State;
+use axum::http::Extensions;
+use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::Response;
 use tonic::{Code, Request, Status};
@@ -73,25 +75,23 @@ async fn log_in(service: Service, client: Client, mut request: axum::extract::Re
     next.run(request).await
 }
 
-/// The login that [`authenticate`] has made, and the message.
-pub(crate) fn logged_in<T>(request: Request<T>) -> Result<(Login, T), Status> {
-    let login =
-        request.extensions().get::<Login>().cloned().ok_or_else(|| Status::unauthenticated("there is no login"))?;
-    Ok((login, request.into_inner()))
+/// The login that [`authenticate`] has made.
+pub(crate) fn login_of(extensions: &Extensions) -> Result<Login, Status> {
+    extensions.get::<Login>().cloned().ok_or_else(|| Status::unauthenticated("there is no login"))
 }
 
 /// How a streaming call shows in the list of connections.
-pub(crate) fn client_info<T>(request: &Request<T>) -> Option<ClientInfo> {
-    let agent = request.metadata().get("user-agent").and_then(|agent| agent.to_str().ok());
+pub(crate) fn client_info(head: &Parts) -> Option<ClientInfo> {
+    let agent = head.headers.get("user-agent").and_then(|agent| agent.to_str().ok());
     let properties = warren_core::message::Table::from_iter(agent.map(|agent| ("product", agent.into())));
-    Some(ClientInfo { ends: *request.extensions().get()?, protocol: Protocol::Grpc, properties: properties.into() })
+    Some(ClientInfo { ends: *head.extensions.get()?, protocol: Protocol::Grpc, properties: properties.into() })
 }
 
 impl Service {
     /// The administrative operations that the caller may use, and the message.
     pub(crate) fn admin<T>(&self, request: Request<T>) -> Result<(Admin, T), Status> {
-        let (login, message) = logged_in(request)?;
-        Ok((self.broker.admin(login), message))
+        let login = login_of(request.extensions())?;
+        Ok((self.broker.admin(login), request.into_inner()))
     }
 
     /// Opens a session for one call.

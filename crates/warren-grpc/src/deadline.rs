@@ -1,4 +1,4 @@
-//! Deadlines. tonic enforces them too, but answers CANCELLED, which tells a caller the wrong thing.
+//! Deadlines: a call that has no answer by its `grpc-timeout` ends with DEADLINE_EXCEEDED.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use tonic::Status;
 
-/// So that this timer fires before tonic's.
+/// So that the answer is there before the client's own timer fires. tonic's reports CANCELLED.
 const HEAD_START: Duration = Duration::from_millis(5);
 
 fn parse(grpc_timeout: &str) -> Option<Duration> {

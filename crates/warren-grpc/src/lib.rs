@@ -4,35 +4,39 @@
 #![recursion_limit = "256"]
 
 mod admin;
+mod admin_buffers;
 mod caller;
+mod chunks;
 mod cluster;
 mod consume;
 mod convert;
 mod deadline;
+mod deliveries;
+mod http2;
 mod messaging;
 mod publish;
 mod pull;
 mod receipt;
+mod requests;
+mod responses;
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::middleware::{from_fn, from_fn_with_state};
+use axum::routing::any;
 use tonic::service::Routes;
-use tonic::transport::Server;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 use warren_broker::Broker;
 use warren_net::Listener;
 use warren_proto::admin_server::{self, AdminServer};
 use warren_proto::cluster_server::{self, ClusterServer};
-use warren_proto::messaging_server::{self, MessagingServer};
+use warren_proto::messaging_server;
 
-/// What a request may hold beside one message of the largest size.
-const REQUEST_SLACK_BYTES: usize = 16 << 20;
-const CALLS_PER_CONNECTION: u32 = 1024;
-/// A consumer whose host has vanished gets its deliveries requeued within twice this.
-const KEEPALIVE: Duration = Duration::from_secs(15);
+/// The largest request to `Cluster`, health and reflection, which tonic reads outside the memory budget.
+const SMALL_REQUEST_BYTES: usize = 16 << 10;
 
 #[derive(Clone)]
 struct Service {
@@ -57,8 +61,7 @@ async fn report_health(reporter: HealthReporter, broker: Arc<Broker>) -> Infalli
 }
 
 /// Serves clients until the future is dropped. Health and reflection need no login.
-pub async fn listen(listener: Listener, broker: Arc<Broker>) -> Result<(), tonic::transport::Error> {
-    let request_bytes = broker.max_message_bytes() as usize + REQUEST_SLACK_BYTES;
+pub async fn listen(listener: Listener, broker: Arc<Broker>) -> Infallible {
     let service = Service { broker: broker.clone(), tls: listener.has_tls() };
     let (reporter, health) = tonic_health::server::health_reporter();
     let reflection = || {
@@ -66,28 +69,28 @@ pub async fn listen(listener: Listener, broker: Arc<Broker>) -> Result<(), tonic
             .register_encoded_file_descriptor_set(warren_proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let api = Routes::new(MessagingServer::new(service.clone()).max_decoding_message_size(request_bytes))
-        .add_service(AdminServer::new(service.clone()))
-        .add_service(ClusterServer::new(service.clone()));
-    let guarded =
-        api.into_axum_router().route_layer(axum::middleware::from_fn_with_state(service, caller::authenticate));
-    let routes = Routes::from(guarded.route_layer(axum::middleware::from_fn(deadline::enforce)))
-        .add_service(health)
-        .add_service(reflection().build_v1().expect("the descriptors are valid"))
-        .add_service(reflection().build_v1alpha().expect("the descriptors are valid"));
-    let routes = Routes::from(routes.into_axum_router().layer(axum::middleware::from_fn(warren_net::count_request)));
-    let serve = Server::builder()
-        .max_concurrent_streams(CALLS_PER_CONNECTION)
-        .max_frame_size(1 << 20)
-        .initial_stream_window_size(2 << 20)
-        .initial_connection_window_size(16 << 20)
-        .http2_keepalive_interval(Some(KEEPALIVE))
-        .http2_keepalive_timeout(Some(KEEPALIVE))
-        .add_routes(routes)
-        .serve_with_incoming(listener.into_stream());
+    let reflection_v1 = reflection().build_v1().expect("the descriptors are valid");
+    let reflection_v1alpha = reflection().build_v1alpha().expect("the descriptors are valid");
+    let admin = Routes::new(AdminServer::new(service.clone()))
+        .into_axum_router()
+        .route_layer(from_fn_with_state(service.clone(), admin_buffers::keep_in_budget));
+    let api = Routes::from(admin)
+        .add_service(ClusterServer::new(service.clone()).max_decoding_message_size(SMALL_REQUEST_BYTES))
+        .into_axum_router()
+        .route("/warren.v1.Messaging/{*method}", any(messaging::serve).with_state(service.clone()))
+        .route_layer(from_fn_with_state(service, caller::authenticate))
+        .route_layer(from_fn(deadline::enforce));
+    let routes = Routes::from(api)
+        .add_service(health.max_decoding_message_size(SMALL_REQUEST_BYTES))
+        .add_service(reflection_v1.max_decoding_message_size(SMALL_REQUEST_BYTES))
+        .add_service(reflection_v1alpha.max_decoding_message_size(SMALL_REQUEST_BYTES))
+        .into_axum_router()
+        .layer(from_fn(warren_net::count_request));
+    let routes = Routes::from(routes).prepare().into_axum_router();
+    let memory = broker.memory().clone();
     tokio::select! {
         biased;
-        never = report_health(reporter, broker) => match never {},
-        ended = serve => ended,
+        never = report_health(reporter, broker) => never,
+        never = http2::serve(listener, routes, memory) => never,
     }
 }

@@ -1,30 +1,97 @@
 //! The `Messaging` service.
+//!
+//! It does not use tonic's generated server. That copies each message into buffers which are outside the memory budget,
+//! and keeps them at their largest size for the life of a stream.
 
-use futures::{StreamExt, stream};
+use axum::extract::{Request, State};
+use axum::response::Response;
+use futures::stream;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::Status;
 use tracing::Instrument;
+use warren_broker::Login;
 use warren_core::command::{ReceiptAction, Settlement};
-use warren_proto::messaging_server::Messaging;
-use warren_proto::{
-    AckRequest, ConsumeRequest, ConsumeResponse, ExtendRequest, NackRequest, PublishRequest, PublishResponse,
-    PullRequest, PullResponse, SettleResponse,
-};
+use warren_proto::{AckRequest, ExtendRequest, NackRequest, PullRequest};
 
 use crate::Service;
-use crate::caller::{client_info, logged_in, status};
+use crate::caller::{client_info, login_of};
+use crate::chunks::Chunks;
 use crate::consume::consume;
-use crate::publish::{publish_all, trace_context};
+use crate::publish::{publish_once, publish_stream, trace_context};
 use crate::pull::{lease_ms, pull};
 use crate::receipt::{nack, settle};
+use crate::requests::{Requests, check_encoding};
+use crate::responses::{Responses, framed, respond, write_framed};
 
-pub(crate) type Responses<T> = mpsc::Sender<Result<T, Status>>;
+/// What a request may hold beside one message of the largest size.
+const REQUEST_SLACK_BYTES: usize = 16 << 20;
+
+/// Serves a call to any of the service's methods.
+pub(crate) async fn serve(State(service): State<Service>, request: Request) -> Response {
+    call(service, request).await.unwrap_or_else(Status::into_http)
+}
+
+async fn call(service: Service, request: Request) -> Result<Response, Status> {
+    let (head, body) = request.into_parts();
+    check_encoding(&head.headers)?;
+    let login = login_of(&head.extensions)?;
+    let max_bytes = service.broker.max_message_bytes() as usize + REQUEST_SLACK_BYTES;
+    let requests = Requests::new(service.broker.memory(), login.user().as_str(), max_bytes, body);
+    let response = match head.uri.path().strip_prefix("/warren.v1.Messaging/").unwrap_or_default() {
+        "Publish" => publish_once(service, login, trace_context(&head.headers), requests).await?,
+        "PublishStream" => {
+            let client = client_info(&head);
+            let context = trace_context(&head.headers);
+            return Ok(spawn_call(|responses| publish_stream(service, login, client, context, requests, responses)));
+        }
+        "Consume" => {
+            let client = client_info(&head);
+            return Ok(spawn_call(|responses| consume(service, login, client, requests, responses)));
+        }
+        "Pull" => {
+            let request = requests.only().await?.decode::<PullRequest>().await?.0;
+            framed(pull(service.open(&login, &request.vhost)?, request).await?)
+        }
+        "Ack" => {
+            let (request, _reservation) = requests.only().await?.decode::<AckRequest>().await?;
+            let action = ReceiptAction::Settle(Settlement::Ack);
+            service.settle(&login, &request.vhost, request.ack_ids, action).await?
+        }
+        "Nack" => {
+            let (request, _reservation) = requests.only().await?.decode::<NackRequest>().await?;
+            let action = nack(request.discard, request.delay)?;
+            service.settle(&login, &request.vhost, request.ack_ids, action).await?
+        }
+        "Extend" => {
+            let (request, _reservation) = requests.only().await?.decode::<ExtendRequest>().await?;
+            let action = ReceiptAction::Extend { lease_ms: lease_ms(request.lease)? };
+            service.settle(&login, &request.vhost, request.ack_ids, action).await?
+        }
+        unknown => return Err(Status::unimplemented(format!("Messaging has no method '{unknown}'"))),
+    };
+    Ok(respond(stream::iter([Ok(response)])))
+}
+
+impl Service {
+    /// Settles deliveries, and returns the response.
+    async fn settle(
+        &self,
+        login: &Login,
+        vhost: &str,
+        ack_ids: Vec<String>,
+        action: ReceiptAction,
+    ) -> Result<Chunks, Status> {
+        let settled = settle(self.open(login, vhost)?, ack_ids, action).await?;
+        let mut response = Chunks::new(self.broker.memory());
+        write_framed(&mut response, &settled);
+        Ok(response)
+    }
+}
 
 /// Runs a streaming call as a task of its own, so that it takes acks even while the client does not read.
-fn spawn_call<T, F>(call: impl FnOnce(Responses<T>) -> F) -> Response<ReceiverStream<Result<T, Status>>>
+fn spawn_call<F>(call: impl FnOnce(Responses) -> F) -> Response
 where
-    T: Send + 'static,
     F: Future<Output = Result<(), Status>> + Send + 'static,
 {
     let (responses, stream) = mpsc::channel(1);
@@ -37,64 +104,5 @@ where
             }
         }
     });
-    Response::new(stream.into())
-}
-
-#[tonic::async_trait]
-impl Messaging for Service {
-    type PublishStreamStream = ReceiverStream<Result<PublishResponse, Status>>;
-    type ConsumeStream = ReceiverStream<Result<ConsumeResponse, Status>>;
-
-    async fn publish(&self, request: Request<PublishRequest>) -> Result<Response<PublishResponse>, Status> {
-        let trace_context = trace_context(&request);
-        let (login, request) = logged_in(request)?;
-        // Waiting would hold the request in memory, however many of them came.
-        self.broker.check_publishing().map_err(status)?;
-        let (responses, mut response) = mpsc::channel(1);
-        publish_all(self.clone(), login, None, trace_context, stream::iter([Ok(request)]).boxed(), responses).await?;
-        response.recv().await.unwrap_or_else(|| Err(Status::internal("a publish had no result"))).map(Response::new)
-    }
-
-    async fn publish_stream(
-        &self,
-        request: Request<Streaming<PublishRequest>>,
-    ) -> Result<Response<Self::PublishStreamStream>, Status> {
-        let client = client_info(&request);
-        let trace_context = trace_context(&request);
-        let (login, requests) = logged_in(request)?;
-        Ok(spawn_call(|responses| publish_all(self.clone(), login, client, trace_context, requests.boxed(), responses)))
-    }
-
-    async fn consume(
-        &self,
-        request: Request<Streaming<ConsumeRequest>>,
-    ) -> Result<Response<Self::ConsumeStream>, Status> {
-        let client = client_info(&request);
-        let (login, requests) = logged_in(request)?;
-        Ok(spawn_call(|responses| consume(self.clone(), login, client, requests, responses)))
-    }
-
-    async fn pull(&self, request: Request<PullRequest>) -> Result<Response<PullResponse>, Status> {
-        let (login, request) = logged_in(request)?;
-        pull(self.open(&login, &request.vhost)?, request).await.map(Response::new)
-    }
-
-    async fn ack(&self, request: Request<AckRequest>) -> Result<Response<SettleResponse>, Status> {
-        let (login, request) = logged_in(request)?;
-        settle(self.open(&login, &request.vhost)?, request.ack_ids, ReceiptAction::Settle(Settlement::Ack))
-            .await
-            .map(Response::new)
-    }
-
-    async fn nack(&self, request: Request<NackRequest>) -> Result<Response<SettleResponse>, Status> {
-        let (login, request) = logged_in(request)?;
-        let action = nack(request.discard, request.delay)?;
-        settle(self.open(&login, &request.vhost)?, request.ack_ids, action).await.map(Response::new)
-    }
-
-    async fn extend(&self, request: Request<ExtendRequest>) -> Result<Response<SettleResponse>, Status> {
-        let (login, request) = logged_in(request)?;
-        let action = ReceiptAction::Extend { lease_ms: lease_ms(request.lease)? };
-        settle(self.open(&login, &request.vhost)?, request.ack_ids, action).await.map(Response::new)
-    }
+    respond(ReceiverStream::new(stream))
 }

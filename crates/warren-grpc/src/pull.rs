@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use tonic::Status;
 use warren_broker::{CallSession, PullSpec};
-use warren_proto::{PullRequest, PullResponse};
+use warren_proto::PullRequest;
 
 use crate::caller::status;
-use crate::convert::{delivery_to, invalid, required_name};
+use crate::chunks::Chunks;
+use crate::convert::{invalid, required_name};
+use crate::deliveries::encode_delivery;
 
 const MAX_MESSAGES: u32 = 1000;
 const LONGEST_WAIT: Duration = Duration::from_mins(5);
@@ -24,7 +26,8 @@ pub(crate) fn lease_ms(given: Option<prost_types::Duration>) -> Result<u64, Stat
     Ok(if lease.is_zero() { DEFAULT_LEASE } else { lease }.as_millis() as u64)
 }
 
-pub(crate) async fn pull(call: CallSession, request: PullRequest) -> Result<PullResponse, Status> {
+/// Returns an encoded `PullResponse`.
+pub(crate) async fn pull(call: CallSession, request: PullRequest) -> Result<Chunks, Status> {
     let spec = PullSpec {
         queue: required_name("queue", &request.queue)?,
         wait: duration("wait", request.wait, LONGEST_WAIT)?,
@@ -34,6 +37,7 @@ pub(crate) async fn pull(call: CallSession, request: PullRequest) -> Result<Pull
     if spec.max_messages > MAX_MESSAGES {
         return Err(invalid("max_messages", format!("may be at most {MAX_MESSAGES}")));
     }
-    let leased = call.pull(spec).await.map_err(status)?;
-    Ok(PullResponse { deliveries: leased.into_iter().map(|one| delivery_to(&one.delivery, one.ack_id)).collect() })
+    let mut response = Chunks::new(call.session.broker().memory());
+    call.pull(spec, |leased| encode_delivery(&mut response, &leased.delivery, leased.ack_id)).await.map_err(status)?;
+    Ok(response)
 }

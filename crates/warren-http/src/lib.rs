@@ -3,6 +3,7 @@
 mod api;
 mod console;
 mod probes;
+mod streamed;
 
 use std::io;
 use std::net::SocketAddr;

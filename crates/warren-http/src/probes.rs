@@ -5,12 +5,15 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{RawQuery, State};
-use axum::http::{StatusCode, header};
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use futures::StreamExt;
 use warren_broker::Broker;
 use warren_broker::metrics::Endpoint;
 use warren_net::Listener;
+
+use crate::streamed;
 
 /// These are on the public HTTP port too, for a load balancer.
 pub(crate) fn routes() -> Router<Arc<Broker>> {
@@ -37,8 +40,8 @@ async fn ready(State(broker): State<Arc<Broker>>) -> (StatusCode, &'static str) 
 }
 
 async fn scrape(broker: Arc<Broker>, endpoint: Endpoint) -> Response {
-    match broker.scrape(endpoint).await {
-        Ok(text) => ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
-        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
-    }
+    let Ok(pieces) = broker.scrape(endpoint).await else { return StatusCode::INTERNAL_SERVER_ERROR.into_response() };
+    let text = pieces.map(|piece| Ok(piece.into_bytes())).boxed();
+    let response = streamed::response(prometheus::TEXT_FORMAT, text).await;
+    response.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
 }

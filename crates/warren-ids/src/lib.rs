@@ -140,7 +140,7 @@ macro_rules! numbered_ids {
 macro_rules! epoch_ids {
     ($($(#[$doc:meta])* $visibility:vis $name:ident,)*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         $visibility struct $name {
             pub epoch: $crate::Epoch,
             pub serial: $crate::Serial,

@@ -62,6 +62,10 @@ impl Activity {
         self.0.state.lock().is_logged_in = true;
     }
 
+    pub fn is_logged_in(&self) -> bool {
+        self.0.state.lock().is_logged_in
+    }
+
     pub(crate) fn begin_request(&self) -> Request {
         let mut state = self.0.state.lock();
         state.requests += 1;

@@ -55,6 +55,15 @@ fn has_too_many_fields(type_name: &str, encoded: &[u8]) -> bool {
     false
 }
 
+/// Refuses an encoded request that has too many fields to be decoded.
+pub fn check_field_count<T: Name>(encoded: &[u8]) -> Result<(), Status> {
+    let worth_counting = encoded.len() > LEAST_FIELD_BYTES * REQUEST_FIELDS;
+    if worth_counting && has_too_many_fields(&format!(".{}", T::full_name()), encoded) {
+        return Err(Status::invalid_argument(format!("request: may have at most {REQUEST_FIELDS} fields in all")));
+    }
+    Ok(())
+}
+
 pub(crate) struct Codec<T, U>(std::marker::PhantomData<(T, U)>);
 
 impl<T, U> Default for Codec<T, U> {
@@ -85,9 +94,8 @@ impl<U: Name + Default> Decoder for CountingDecoder<U> {
     type Error = Status;
 
     fn decode(&mut self, input: &mut DecodeBuf) -> Result<Option<U>, Status> {
-        let worth_counting = U::NAME.ends_with("Request") && input.remaining() > LEAST_FIELD_BYTES * REQUEST_FIELDS;
-        if worth_counting && has_too_many_fields(&format!(".{}", U::full_name()), input.chunk()) {
-            return Err(Status::invalid_argument(format!("request: may have at most {REQUEST_FIELDS} fields in all")));
+        if U::NAME.ends_with("Request") {
+            check_field_count::<U>(input.chunk())?;
         }
         self.0.decode(input)
     }

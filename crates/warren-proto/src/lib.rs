@@ -6,6 +6,8 @@
 #[warn(clippy::all)]
 mod codec;
 
+pub use codec::check_field_count;
+
 tonic::include_proto!("warren.v1");
 
 /// The encoded `FileDescriptorSet` of the API, for reflection.

@@ -1,6 +1,7 @@
 //! Keeping the disk small: syncing the state, purging the log behind it, and giving space back.
 
 use std::convert::Infallible;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use openraft::LogIdOptionExt;
@@ -17,6 +18,8 @@ const CHECKPOINT_AGE: Duration = Duration::from_secs(10);
 /// while checkpoints come faster than this, there is no purge between them.
 const PURGE_PAUSE: Duration = Duration::from_secs(1);
 const RECLAIM_INTERVAL: Duration = Duration::from_secs(5);
+/// How far past the retention limit a member's stream of entries may hold the log, before the leader ends it.
+const OVERDUE_BYTES: u64 = 64 << 20;
 
 impl Node {
     pub(crate) async fn compact(&self) -> Infallible {
@@ -25,7 +28,8 @@ impl Node {
                 sleep(RECLAIM_INTERVAL).await;
                 self.group.log.reclaim().await;
                 let state = self.group.state.state.lock().clone();
-                state.reclaim(self.group.application.live_bytes()).await;
+                let stored_live_bytes = *self.group.state.stored_live_bytes.lock();
+                state.reclaim(stored_live_bytes.max(self.group.application.live_bytes())).await;
             }
         };
         let note_committed = async {
@@ -60,18 +64,23 @@ impl Node {
             if needed > purged {
                 self.group.raft.trigger().purge_log(needed - 1).await.ok();
             }
+            let overdue = self.group.log.index_before(self.catch_up_bytes().saturating_add(OVERDUE_BYTES));
+            self.group.network.overdue_before.store(overdue.unwrap_or(0).min(needed), Ordering::Relaxed);
         }
+    }
+
+    /// The most log that is kept for a member that answers, and so is catching up. If the log after its snapshot were
+    /// gone, it would need another.
+    fn catch_up_bytes(&self) -> u64 {
+        self.config.retention_bytes.saturating_mul(2).saturating_add(self.group.application.live_bytes())
     }
 
     /// Returns the first log index that must be kept. Any node may lead next, so each keeps what the slowest member
     /// lacks, within the retention limit.
     fn first_index_needed(&self) -> u64 {
         let needed_by = |member: MemberView| {
-            // One that answers is catching up. If the log after its snapshot were gone, it would need another.
             let limit = match member.peer_status.current() {
-                Some(_) => {
-                    self.config.retention_bytes.saturating_mul(2).saturating_add(self.group.application.live_bytes())
-                }
+                Some(_) => self.catch_up_bytes(),
                 None => self.config.retention_bytes,
             };
             // What a member has logged but not applied may yet be overwritten.

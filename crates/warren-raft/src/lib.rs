@@ -23,6 +23,7 @@ mod storage;
 mod timeouts;
 mod types;
 mod upgrade;
+mod window;
 
 #[cfg(test)]
 mod tests;

@@ -12,7 +12,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::StreamExt;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 use warren_format::peer::Call;
 
@@ -26,8 +26,6 @@ const BATCH_BYTES: usize = 512 << 10;
 const IN_FLIGHT: usize = 2;
 /// The higher limit for full batches, which gain nothing by waiting.
 const FULL_IN_FLIGHT: usize = 8;
-/// Past this, [`Proposer::has_room`] asks every client of the node to wait.
-const PENDING_BYTES: usize = 32 << 20;
 /// The wait before unapplied batches are sent again. It matters only for faults that nothing else reports.
 const RESEND_AFTER: Duration = Duration::from_secs(3);
 /// The longest that [`Flush::Deferred`] submissions wait for others to share their batch.
@@ -47,7 +45,6 @@ pub struct Proposer {
     header: Box<dyn Fn(u64) -> Vec<u8> + Send + Sync>,
     batches: Mutex<Batches>,
     sendable: Notify,
-    applied: watch::Sender<u64>,
 }
 
 #[derive(Default)]
@@ -55,7 +52,6 @@ struct Batches {
     applied: u64,
     /// The batches after the last applied one.
     sealed: VecDeque<Bytes>,
-    sealed_bytes: usize,
     /// The batch after those. Empty until something is submitted.
     open: Vec<u8>,
     /// Set while that batch holds nothing urgent.
@@ -75,7 +71,6 @@ impl Batches {
 
     fn seal(&mut self) {
         self.lingers_until = None;
-        self.sealed_bytes += self.open.len();
         self.sealed.push_back(std::mem::take(&mut self.open).into());
     }
 
@@ -97,17 +92,18 @@ impl Batches {
 
 impl Proposer {
     pub fn new(header: impl Fn(u64) -> Vec<u8> + Send + Sync + 'static) -> Arc<Self> {
-        Arc::new(Self {
-            header: Box::new(header),
-            batches: Mutex::default(),
-            sendable: Notify::new(),
-            applied: watch::Sender::new(0),
-        })
+        Arc::new(Self { header: Box::new(header), batches: Mutex::default(), sendable: Notify::new() })
     }
 
     /// Adds what `write` appends to the open batch. Returns that batch's sequence number, and the bytes added.
-    pub fn submit(&self, flush: Flush, write: impl FnOnce(&mut Vec<u8>)) -> (u64, usize) {
+    /// `about` is roughly their number.
+    pub fn submit(&self, flush: Flush, about: usize, write: impl FnOnce(&mut Vec<u8>)) -> (u64, usize) {
         let mut batches = self.batches.lock();
+        // What has gathered does not wait for a very large submission to be written and sent.
+        if about >= 2 * BATCH_BYTES && !batches.open.is_empty() {
+            batches.seal();
+            self.sendable.notify_waiters();
+        }
         let sequence = batches.open_sequence();
         let first = batches.open.is_empty();
         if first {
@@ -119,6 +115,7 @@ impl Proposer {
             Flush::Deferred => {}
         }
         let before = batches.open.len();
+        batches.open.reserve(about + about / 64);
         write(&mut batches.open);
         let (added, full) = (batches.open.len() - before, batches.open.len() >= BATCH_BYTES);
         let sendable = full || (first || flush == Flush::Now) && batches.sealed.len() < IN_FLIGHT;
@@ -139,39 +136,20 @@ impl Proposer {
             return;
         }
         while batches.applied < sequence {
-            batches.sealed_bytes -= batches.sealed.pop_front().map_or(0, |batch| batch.len());
+            batches.sealed.pop_front();
             batches.applied += 1;
         }
         batches.part_done = part_done;
         batches.rewind |= part_done > 0;
         let sendable = !batches.open.is_empty() || !batches.sealed.is_empty();
         drop(batches);
-        self.applied.send_replace(sequence);
         if sendable {
             self.sendable.notify_waiters();
         }
     }
 
     pub fn applied(&self) -> u64 {
-        *self.applied.borrow()
-    }
-
-    pub async fn wait_applied(&self, sequence: u64) {
-        self.applied.subscribe().wait_for(|applied| *applied >= sequence).await.ok();
-    }
-
-    /// Waits for everything that has been submitted so far.
-    pub async fn drain(&self) {
-        let (sequence, open_is_empty) = {
-            let batches = self.batches.lock();
-            (batches.open_sequence(), batches.open.is_empty())
-        };
-        self.wait_applied(sequence - u64::from(open_is_empty)).await;
-    }
-
-    /// Whether clients may submit more, or should wait for pending batches to be applied.
-    pub fn has_room(&self) -> bool {
-        self.batches.lock().sealed_bytes < PENDING_BYTES
+        self.batches.lock().applied
     }
 
     /// Sends until the future is dropped.
@@ -251,7 +229,7 @@ mod tests {
         let proposer = Proposer::new(|sequence| vec![sequence as u8]);
         let call = Sending::begin(&proposer);
         let (mut batches, began) = (call.batches(), Instant::now());
-        let submit = |flush, byte| proposer.submit(flush, |batch| batch.push(byte));
+        let submit = |flush, byte| proposer.submit(flush, 1, |batch| batch.push(byte));
 
         submit(Flush::Deferred, b'a');
         assert_eq!(batches.next().now_or_never(), None);

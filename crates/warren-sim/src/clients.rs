@@ -17,6 +17,7 @@ use warren_core::{Error, ErrorKind, MessageId, NodeId, operation};
 use crate::cluster::{Cluster, log_in};
 use crate::dice::{one_in, pause_ms, pick, within};
 use crate::ledger::{Copy, DEAD, EXPIRING, LEFT, Label, Ledger, RIGHT};
+use crate::neighbours::{HeavyJob, Neighbours};
 use crate::once::{self, OnceLedger};
 
 pub async fn open_call(broker: &Arc<Broker>) -> Result<CallSession, Error> {
@@ -45,17 +46,21 @@ pub async fn declare_topology(client: &mut CallSession) -> Result<(), Error> {
     once::declare_queues(client).await
 }
 
-pub async fn start_consumer(client: &mut CallSession, queue: &str, prefetch: u32) -> Result<(), Error> {
-    let consume = Consume {
+pub fn consumer(client: &CallSession, queue: &str, tag: &str, prefetch: u32) -> Consume {
+    Consume {
         consumer: client.session.next_serial(),
         queue: queue.into(),
-        tag: "c".into(),
+        tag: tag.into(),
         prefetch,
         auto_ack: false,
         exclusive: false,
         arguments: Table::default(),
         kind: ConsumerKind::Channel,
-    };
+    }
+}
+
+pub async fn start_consumer(client: &mut CallSession, queue: &str, prefetch: u32) -> Result<(), Error> {
+    let consume = consumer(client, queue, "c", prefetch);
     client.call(operation::consume(consume)).await
 }
 
@@ -77,12 +82,14 @@ pub enum Job {
     PublishOnce,
     ConsumeOnce,
     Operate,
+    Heavy(HeavyJob),
 }
 
 pub struct Clients {
     pub cluster: Arc<Cluster>,
     pub ledger: Mutex<Ledger>,
     pub once: Mutex<OnceLedger>,
+    pub neighbours: Neighbours,
     /// Only one node at a time is troubled. Then transient messages survive, and so do the other nodes' clients.
     pub gentle: bool,
     /// Publishers stop, and consumers ack everything.
@@ -95,7 +102,12 @@ impl Clients {
     }
 
     fn is_done(&self, job: Job) -> bool {
-        self.is_draining() && (job == Job::Publish || job == Job::PublishOnce && self.once.lock().is_confirmed())
+        match job {
+            Job::Publish => self.is_draining(),
+            Job::PublishOnce => self.is_draining() && self.once.lock().is_confirmed(),
+            Job::Heavy(job) => self.is_draining() || self.neighbours.is_done(job),
+            Job::Consume(_) | Job::ConsumeOnce | Job::Operate => false,
+        }
     }
 
     fn may_close_clients(&self, node: NodeId, reason: &Error) -> bool {
@@ -120,6 +132,7 @@ impl Clients {
                     Job::PublishOnce => self.publish_once(client).await,
                     Job::ConsumeOnce => self.consume_once(client).await,
                     Job::Operate => self.operate(client).await,
+                    Job::Heavy(job) => self.neighbours.attempt(job, &self.cluster, &broker).await,
                 }
             };
             match crashed.run_until_cancelled(work).await {
@@ -139,21 +152,15 @@ impl Clients {
             tokio::select! {
                 biased;
                 event = client.next() => {
-                    let count = match event? {
-                        ChannelEvent::Published { outcome: Outcome::Routed, count } => count as usize,
-                        ChannelEvent::Replied(Reply::Committed(_)) => 1,
-                        other => return Err(ErrorKind::Internal.because(format!("{other:?}"))),
-                    };
-                    if count > unconfirmed.len() {
-                        return Err(ErrorKind::Internal.because("a publish was confirmed twice"));
-                    }
-                    self.ledger.lock().confirmed.extend(unconfirmed.drain(..count));
+                    let count = count_confirmed(event?, &unconfirmed)?;
+                    self.ledger.lock().confirmed.extend(unconfirmed.drain(..count).map(|sent| sent.label));
                 }
                 () = pause_ms(0..120), if unconfirmed.len() < 30 && !self.is_draining() => {
                     for _ in 0..within(1..4) {
                         label.sequence += 1;
-                        client.request(self.compose(label))?;
-                        unconfirmed.push_back(label);
+                        let request = self.compose(label);
+                        unconfirmed.push_back(Sent { label, is_commit: matches!(request, Request::Commit { .. }) });
+                        client.request(request)?;
                     }
                 }
             }
@@ -230,4 +237,23 @@ fn identify(queue: &'static str, delivery: &Delivery) -> Copy {
     let mut body = delivery.content.body.clone();
     let label = Label { channel: body.get_u64(), sequence: body.get_u64() };
     ([LEFT, RIGHT, EXPIRING].into_iter().find(|origin| Some(*origin) == died_in).unwrap_or(queue), label)
+}
+
+/// A publish or a transaction that has yet to be confirmed.
+struct Sent {
+    label: Label,
+    is_commit: bool,
+}
+
+/// How many of the oldest requests an event confirms. Only its reply confirms a commit, not its messages' outcomes.
+fn count_confirmed(event: ChannelEvent, unconfirmed: &VecDeque<Sent>) -> Result<usize, Error> {
+    let first_commit = unconfirmed.iter().position(|sent| sent.is_commit);
+    match (event, first_commit) {
+        (ChannelEvent::Replied(Reply::Committed(_) | Reply::Done), Some(0)) => Ok(1),
+        (ChannelEvent::Published { outcome: Outcome::Routed, count }, Some(at)) => Ok(at.min(count as usize)),
+        (ChannelEvent::Published { outcome: Outcome::Routed, count }, None) if count as usize <= unconfirmed.len() => {
+            Ok(count as usize)
+        }
+        (other, _) => Err(ErrorKind::Internal.because(format!("{other:?} answers nothing that is unconfirmed"))),
+    }
 }

@@ -9,8 +9,9 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
+use warren_broker::memory::{Memory, MemoryPlan};
 use warren_broker::{Broker, Credentials, Hashing, Login};
-use warren_core::spec::User;
+use warren_core::spec::{User, UserTag};
 use warren_core::{Error, NodeId, Version};
 use warren_raft::{Peers, ScrubPace, Stop, Timeouts};
 
@@ -41,6 +42,8 @@ pub struct Cluster {
     pub network: Arc<Mutex<Network>>,
     pub upgrade: Arc<Upgrade>,
     pub began: Instant,
+    /// The most steps that an entry took in any process that has ended.
+    largest_past_entry_steps: AtomicU64,
 }
 
 pub const CLOCK_START_MS: u64 = 1_800_000_000_000;
@@ -64,6 +67,7 @@ impl Cluster {
             network: Arc::default(),
             upgrade: Arc::default(),
             began: Instant::now(),
+            largest_past_entry_steps: AtomicU64::new(0),
         })
     }
 
@@ -82,6 +86,13 @@ impl Cluster {
 
     pub fn leader(&self) -> Option<NodeId> {
         self.ids().into_iter().find(|id| self.broker(*id).is_some_and(|(broker, _)| broker.node().group().is_leading()))
+    }
+
+    /// The most steps that any entry has taken on any node, from version 2 on.
+    pub fn largest_entry_steps(&self) -> u64 {
+        let running = self.ids().into_iter().filter_map(|id| self.broker(id));
+        let past = self.largest_past_entry_steps.load(Ordering::Relaxed);
+        running.map(|(broker, _)| broker.largest_entry_steps()).fold(past, u64::max)
     }
 
     pub fn with_node<T>(&self, id: NodeId, change: impl FnOnce(&mut Node) -> T) -> T {
@@ -132,17 +143,18 @@ impl Cluster {
             scrub: ScrubPace { bytes_per_second: 1 << 20, pause: Duration::from_secs(10) },
             wall_clock: Arc::new(move || offset_ms.load(Ordering::Relaxed) + began.elapsed().as_millis() as u64),
         };
+        let plan = MemoryPlan { unstored_bytes: pick(&[0, 5_000, 16 << 20]), ..MemoryPlan::within(1 << 30) };
         let config = warren_broker::Config {
             administrator: User {
                 name: "guest".into(),
                 password: Some(Hashing::Sha256.hash("guest")),
-                tags: Vec::new(),
+                tags: vec![UserTag::Administrator.as_str().into()],
             },
             cluster_name: "simulated".into(),
             hashing: Hashing::Sha256,
             max_message_bytes: 1 << 20,
             definitions: None,
-            unstored_bytes: pick(&[0, 5_000, 16 << 20]),
+            memory: Memory::new(plan, None),
             finish_upgrade_after: Duration::from_secs(pick(&[2, 3600, 3600, 3600, 3600, 3600])),
             machine_runtime: tokio::runtime::Handle::current(),
         };
@@ -195,6 +207,7 @@ impl Cluster {
     pub fn crash(&self, id: NodeId) {
         self.network.lock().listeners.remove(&id);
         if let Some(process) = self.with_node(id, |node| node.process.take()) {
+            self.largest_past_entry_steps.fetch_max(process.broker.largest_entry_steps(), Ordering::Relaxed);
             process.crashed.cancel();
             process.disk.crash();
         }

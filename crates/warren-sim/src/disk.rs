@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -20,6 +20,13 @@ use crate::dice::{pause_ms, within};
 use crate::upgrade::Upgrade;
 
 pub const USUAL_SYNC_MS: Range<u64> = 0..3;
+/// The most log that a node may leave waiting for its disk: its limit, what openraft has queued, and a last request
+/// from each call.
+const UNSYNCED_LOG_BYTES: usize = 32 << 20;
+
+fn appended_bytes(changes: &[LogChange]) -> usize {
+    changes.iter().map(|change| if let LogChange::Append(_, entry) = change { entry.len() } else { 0 }).sum()
+}
 
 /// What survives a crash.
 pub struct Platter {
@@ -89,6 +96,7 @@ struct Mount {
     sync_ms: Mutex<Range<u64>>,
     hangs_until: Mutex<Instant>,
     unsynced_log: Mutex<VecDeque<(Vec<LogChange>, OnSynced)>>,
+    unsynced_log_bytes: AtomicUsize,
     /// Each with the state that it is for.
     unsynced_state: Mutex<VecDeque<(Arc<MemoryStorage>, Changes)>>,
 }
@@ -103,6 +111,7 @@ impl SimDisk {
             sync_ms: Mutex::new(USUAL_SYNC_MS),
             hangs_until: Mutex::new(Instant::now()),
             unsynced_log,
+            unsynced_log_bytes: AtomicUsize::new(0),
             unsynced_state,
         }))
     }
@@ -193,6 +202,9 @@ impl LogDisk for SimDisk {
                 self.0.upgrade.check_readable("a write to the log", bytes);
             }
         }
+        let bytes = appended_bytes(&changes);
+        let unsynced_bytes = bytes + self.0.unsynced_log_bytes.fetch_add(bytes, Ordering::Relaxed);
+        assert!(unsynced_bytes <= UNSYNCED_LOG_BYTES, "{unsynced_bytes} bytes of log wait for the disk");
         self.0.unsynced_log.lock().push_back((changes, on_synced));
         if self.0.unsynced_log.lock().len() > 1 {
             return;
@@ -201,6 +213,7 @@ impl LogDisk for SimDisk {
         tokio::spawn(async move {
             disk.take_time().await;
             let synced = std::mem::take(&mut *disk.0.unsynced_log.lock());
+            disk.0.unsynced_log_bytes.store(0, Ordering::Relaxed);
             for (changes, on_synced) in synced {
                 disk.0.platter.lock().write_log(changes);
                 on_synced();
@@ -216,21 +229,24 @@ impl LogDisk for SimDisk {
         self.0.platter.lock().entries.values().next_back().cloned()
     }
 
-    async fn read(&self, indexes: Range<u64>, _: usize) -> Vec<Vec<u8>> {
+    async fn read(&self, indexes: Range<u64>, max_bytes: usize) -> Vec<Vec<u8>> {
         // A disk that is slow to sync still reads at once.
         pause_ms(USUAL_SYNC_MS).await;
         if self.has_crashed() {
             std::future::pending::<()>().await;
         }
+        let platter = self.0.platter.lock();
+        let mut found = Vec::new();
+        let mut bytes = 0;
         // Short reads, as large entries would cause.
-        self.0
-            .platter
-            .lock()
-            .entries
-            .range(indexes)
-            .take(within(1..200) as usize)
-            .map(|(_, entry)| entry.clone())
-            .collect()
+        for (_, entry) in platter.entries.range(indexes).take(within(1..200) as usize) {
+            found.push(entry.clone());
+            bytes += entry.len();
+            if bytes >= max_bytes {
+                break;
+            }
+        }
+        found
     }
 
     fn disk_bytes(&self) -> u64 {

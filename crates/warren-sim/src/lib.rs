@@ -9,6 +9,7 @@ mod disk;
 pub mod fuzz;
 mod hazards;
 mod ledger;
+mod neighbours;
 mod network;
 mod once;
 mod scenario;
@@ -50,7 +51,9 @@ fn run_seeded<T>(seed: u64, run: impl Future<Output = T>) -> Option<T> {
 
 /// Runs one seed. The error says which promise was broken.
 pub fn simulate(seed: u64) -> Result<Report, String> {
-    run_seeded(seed, scenario::run())
+    // Heavy neighbours take several times as long to simulate, so only one seed in five has them.
+    let has_neighbours = seed % 10 < 2;
+    run_seeded(seed, scenario::run(has_neighbours))
         .unwrap_or_else(|| Err("it panicked".into()))
         .map_err(|broken| format!("seed {seed}: {broken}"))
 }

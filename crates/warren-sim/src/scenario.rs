@@ -6,11 +6,12 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 use warren_broker::CallSession;
 use warren_core::command::Request;
 use warren_core::message::Table;
-use warren_core::{NodeId, Version};
+use warren_core::{NodeId, Version, limits};
 
 use crate::clients::{Clients, Job, declare, declare_topology, open_call, publish};
 use crate::cluster::{CLOCK_START_MS, Cluster};
@@ -18,6 +19,7 @@ use crate::dice::{one_in, pause_ms, pick, within};
 use crate::disk::USUAL_SYNC_MS;
 use crate::hazards;
 use crate::ledger::{DEAD, LEFT, RIGHT};
+use crate::neighbours::{HeavyJob, Neighbours};
 
 const STORM: Duration = Duration::from_secs(30);
 const TIMEOUT: Duration = Duration::from_secs(120);
@@ -31,6 +33,8 @@ pub struct Report {
     /// The runs that began on an old build, and those of them that switched in the midst of the faults.
     pub upgrades: u64,
     pub early_switches: u64,
+    /// The jobs of heavy neighbours that were confirmed or refused.
+    pub heavy_jobs: u64,
     /// The machines' final hash, which any difference between two runs would change.
     pub digest: u64,
 }
@@ -43,17 +47,18 @@ impl std::ops::AddAssign for Report {
         self.redeliveries += other.redeliveries;
         self.upgrades += other.upgrades;
         self.early_switches += other.early_switches;
+        self.heavy_jobs += other.heavy_jobs;
         self.digest ^= other.digest;
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { faults, confirmed, deliveries, redeliveries, upgrades, early_switches, .. } = self;
+        let Self { faults, confirmed, deliveries, redeliveries, upgrades, early_switches, heavy_jobs, .. } = self;
         write!(
             f,
             "{faults} faults, {confirmed} confirmed messages, {deliveries} deliveries, {redeliveries} of them again, \
-             {upgrades} upgrades, {early_switches} of them finished under load"
+             {upgrades} upgrades, {early_switches} of them finished under load, {heavy_jobs} heavy jobs"
         )
     }
 }
@@ -93,8 +98,24 @@ async fn open_on_any_node(cluster: &Cluster) -> Result<CallSession, String> {
     open_call(&broker).await.map_err(|error| error.to_string())
 }
 
-pub async fn run() -> Result<Report, String> {
-    let upgrading = one_in(2);
+/// Starts each heavy job at some time during the faults.
+fn start_neighbours(clients: &Arc<Clients>) -> Vec<JoinHandle<()>> {
+    use HeavyJob::*;
+    // A flood brings a fault of its own, and a gentle run has only one at a time.
+    let flood = (!clients.gentle).then_some(Flood);
+    let start = |job| {
+        let clients = clients.clone();
+        tokio::spawn(async move {
+            pause_ms(0..STORM.as_millis() as u64 * 2 / 3).await;
+            clients.keep_at(Job::Heavy(job)).await;
+        })
+    };
+    [Transaction, Import, Burst, DropConsumers, DeleteVhost].into_iter().chain(flood).map(start).collect()
+}
+
+pub async fn run(has_neighbours: bool) -> Result<Report, String> {
+    // Only version 2 does heavy work in steps.
+    let upgrading = one_in(if has_neighbours { 4 } else { 2 });
     let cluster = Cluster::new(pick(&[1, 3, 3, 3, 3, 5]), if upgrading { Version::V1 } else { Version::NEWEST });
     let gentle = cluster.ids().len() > 1 && one_in(3);
     cluster.start_all().await;
@@ -104,10 +125,19 @@ pub async fn run() -> Result<Report, String> {
     }
     declare_topology(&mut open_on_any_node(&cluster).await?).await.map_err(|error| error.to_string())?;
 
-    let (ledger, once) = Default::default();
-    let clients = Arc::new(Clients { cluster: cluster.clone(), ledger, once, gentle, draining: false.into() });
-    let publishers = [Job::Publish, Job::Publish, Job::Publish, Job::PublishOnce]
-        .map(|job| tokio::spawn(clients.clone().keep_at(job)));
+    let clients = Arc::new(Clients {
+        cluster: cluster.clone(),
+        ledger: Default::default(),
+        once: Default::default(),
+        neighbours: Neighbours::default(),
+        gentle,
+        draining: false.into(),
+    });
+    let publishers = [Job::Publish, Job::Publish, Job::Publish, Job::PublishOnce];
+    let mut publishers = Vec::from(publishers.map(|job| tokio::spawn(clients.clone().keep_at(job))));
+    if has_neighbours {
+        publishers.extend(start_neighbours(&clients));
+    }
     let others = [LEFT, LEFT, RIGHT, DEAD].map(Job::Consume).into_iter().chain([Job::ConsumeOnce, Job::Operate]);
     let others: Vec<_> = others.map(|job| tokio::spawn(clients.clone().keep_at(job))).collect();
     let faults = if gentle { take_turns(&cluster, upgrading).await? } else { storm(&cluster, upgrading).await? };
@@ -120,7 +150,7 @@ pub async fn run() -> Result<Report, String> {
     }
 
     clients.draining.store(true, Ordering::Relaxed);
-    let settled = settle(&cluster, || publishers.iter().all(|task| task.is_finished())).await;
+    let settled = settle(&cluster, &clients.neighbours, || publishers.iter().all(|task| task.is_finished())).await;
     publishers.iter().chain(&others).for_each(|task| task.abort());
     clients.ledger.lock().broken.clone().map_or(settled, Err)?;
     clients.ledger.lock().audit()?;
@@ -130,6 +160,10 @@ pub async fn run() -> Result<Report, String> {
     check_restart(&cluster).await?;
     cluster.audit_upgrade().await?;
     let digest = check_identical(&cluster).await?;
+    let steps = cluster.largest_entry_steps();
+    if steps > limits::ENTRY_STEPS {
+        return Err(format!("an entry took {steps} steps, and its budget is {}", limits::ENTRY_STEPS));
+    }
     let ledger = clients.ledger.lock();
     Ok(Report {
         faults,
@@ -138,6 +172,7 @@ pub async fn run() -> Result<Report, String> {
         redeliveries: ledger.redeliveries,
         upgrades: upgrading.into(),
         early_switches: early_switch.into(),
+        heavy_jobs: clients.neighbours.answered(),
         digest,
     })
 }
@@ -254,9 +289,14 @@ async fn revive(cluster: &Arc<Cluster>) -> Result<(), String> {
     Ok(())
 }
 
-async fn settle(cluster: &Arc<Cluster>, publishers_done: impl Fn() -> bool) -> Result<(), String> {
+async fn settle(
+    cluster: &Arc<Cluster>,
+    neighbours: &Neighbours,
+    publishers_done: impl Fn() -> bool,
+) -> Result<(), String> {
     revive(cluster).await?;
     until("every publish is confirmed", publishers_done).await?;
+    neighbours.audit(cluster).await?;
     let began = Instant::now();
     for node in cluster.ids() {
         let (broker, _) = cluster.broker(node).ok_or("a node is down")?;

@@ -12,6 +12,7 @@ fn keep_every_promise(seeds: impl Iterator<Item = u64>) {
         total.faults > 100 && total.confirmed > 10_000 && total.redeliveries > 1000 && total.upgrades > 0,
         "too little happened: {total}"
     );
+    assert!(total.heavy_jobs > 0, "no heavy neighbour has finished: {total}");
 }
 
 #[test]

@@ -12,7 +12,7 @@ use warren_ids::NodeId;
 use crate::halt::{Halt, shows_damage};
 use crate::log::RocksLog;
 use crate::manifest::Manifest;
-use crate::rocks::Sizes;
+use crate::sizes::Sizes;
 use crate::state::RocksState;
 use crate::sync_mark::SyncMark;
 use crate::{Disk, Identity, LogDisk, StateDisk};
@@ -67,7 +67,7 @@ impl OpenError {
 pub struct DataDir {
     pub(crate) path: PathBuf,
     pub(crate) halt: Halt,
-    pub(crate) sizes: Sizes,
+    sizes: Mutex<Sizes>,
     manifest: Mutex<Manifest>,
     /// Held while a new manifest is synced, so that readers of the present one need not wait for the disk.
     writing_manifest: Mutex<()>,
@@ -123,11 +123,21 @@ impl DataDir {
         Ok(Arc::new(Self {
             path: path.into(),
             halt: Halt::new(path),
-            sizes,
+            sizes: Mutex::new(sizes),
             manifest: Mutex::new(manifest),
             writing_manifest: Mutex::default(),
             _lock: lock,
         }))
+    }
+
+    /// Keeps the databases' write buffers and caches within about `bytes`. Call it before [`Self::open`].
+    pub fn limit_memory(&self, bytes: u64) {
+        let mut sizes = self.sizes.lock();
+        *sizes = sizes.within_memory(bytes);
+    }
+
+    pub(crate) fn sizes(&self) -> Sizes {
+        *self.sizes.lock()
     }
 
     pub fn identity(&self) -> Identity {

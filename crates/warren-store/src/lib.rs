@@ -10,8 +10,10 @@ mod halt;
 mod log;
 mod manifest;
 mod read_ahead;
+mod reclaim;
 mod rocks;
 mod scrub;
+mod sizes;
 mod state;
 mod sync_mark;
 

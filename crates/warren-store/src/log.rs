@@ -13,6 +13,8 @@ use rocksdb::{DB, DBRecoveryMode, FlushOptions, ReadOptions, WriteBatch, WriteOp
 
 use crate::chain::Chain;
 use crate::halt::Halt;
+use crate::reclaim::Reclaimer;
+use crate::sizes::{LOG_BUFFERS, LOG_CACHE_BYTES};
 use crate::sync_mark::SyncMark;
 use crate::{DataDir, GROUP, LogChange, LogDisk, LogMeta, OnSynced, OpenError, Scrub, Scrubbed, rocks, scrub};
 
@@ -28,7 +30,7 @@ type Submission = (Vec<LogChange>, OnSynced);
 pub(crate) struct RocksLog {
     db: Arc<DB>,
     halt: Halt,
-    sizes: rocks::Sizes,
+    reclaimer: Arc<Reclaimer>,
     sequence_at_reclaim: AtomicU64,
     writer: Option<(mpsc::Sender<Submission>, JoinHandle<()>)>,
 }
@@ -51,15 +53,24 @@ fn entries(indexes: Range<u64>) -> ReadOptions {
     options
 }
 
+/// The most that a change takes in a write batch.
+fn size_of_change(change: &LogChange) -> usize {
+    match change {
+        LogChange::Append(_, value) | LogChange::Meta(_, value) => rocks::CHANGE_OVERHEAD_BYTES + value.len(),
+        LogChange::Remove(_) => rocks::CHANGE_OVERHEAD_BYTES,
+    }
+}
+
 impl RocksLog {
     pub const DIRECTORY: &str = "log";
 
     pub fn open(dir: &DataDir, create: bool) -> Result<Self, OpenError> {
         let path = dir.path.join(Self::DIRECTORY);
         let damaged = |cause| OpenError::Damaged { dir: dir.path.clone(), cause };
-        let mut options = rocks::options(create, dir.sizes.log_buffer, 2 << 20);
+        let sizes = dir.sizes();
+        let mut options = rocks::options(create, sizes.log_buffer, LOG_CACHE_BYTES);
         options.set_level_zero_file_num_compaction_trigger(2);
-        options.set_max_write_buffer_number(2);
+        options.set_max_write_buffer_number(LOG_BUFFERS as i32);
         // This drops everything from the first bad record on. The mark shows whether any of that was synced.
         options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
         // Each write-ahead file then says where the one before it ended. The Rust binding has no setter for this.
@@ -80,18 +91,20 @@ impl RocksLog {
             )));
         }
         let (submissions, inbox) = mpsc::channel();
+        let reclaimer = Arc::new(Reclaimer::new(sizes.slack));
         let writer = Writer {
             db: db.clone(),
             mark,
             chain: Chain::open(&db, dir, "the log")?,
             halt: dir.halt.clone(),
-            flush_bytes: dir.sizes.log_buffer as u64 / 4,
+            reclaimer: reclaimer.clone(),
+            flush_bytes: sizes.log_buffer as u64 / 4,
         };
         let thread = std::thread::Builder::new().name("log-writer".into()).spawn(move || writer.run(&inbox));
         Ok(Self {
             db,
             halt: dir.halt.clone(),
-            sizes: dir.sizes,
+            reclaimer,
             sequence_at_reclaim: AtomicU64::new(0),
             writer: Some((submissions, thread.map_err(OpenError::io(&dir.path))?)),
         })
@@ -112,6 +125,7 @@ struct Writer {
     mark: SyncMark,
     chain: Chain,
     halt: Halt,
+    reclaimer: Arc<Reclaimer>,
     /// A flush leaves out what has been purged. So the moment for one is just after a purge, when little else is in
     /// the write buffer, and most entries never reach a table.
     flush_bytes: u64,
@@ -130,7 +144,8 @@ impl Writer {
         while let Ok(first) = inbox.recv() {
             let (changes, bytes, waiting) = Self::gather(first, inbox);
             let purges = changes.iter().any(|change| matches!(change, LogChange::Meta(LogMeta::Purged, _)));
-            let mut batch = WriteBatch::with_capacity_bytes(bytes + 64);
+            let removals = changes.iter().filter(|change| matches!(change, LogChange::Remove(_))).count();
+            let mut batch = WriteBatch::with_capacity_bytes(bytes + rocks::BATCH_OVERHEAD_BYTES);
             for change in changes {
                 match change {
                     LogChange::Append(index, entry) => batch.put(entry_key(index), entry),
@@ -141,6 +156,7 @@ impl Writer {
             self.chain.extend(&mut batch);
             let written = SYNC_SECONDS.observe_closure_duration(|| rocks::write(&self.db, batch, &synced, &stalls));
             self.halt.unless_ok("sync the log", written);
+            self.reclaimer.note_write(bytes, removals);
             self.mark
                 .set(self.db.latest_sequence_number())
                 .unwrap_or_else(|error| self.halt.failed("mark the log", error));
@@ -157,8 +173,7 @@ impl Writer {
     fn gather(first: Submission, inbox: &mpsc::Receiver<Submission>) -> (Vec<LogChange>, usize, Vec<OnSynced>) {
         let (mut all, mut bytes, mut waiting) = (Vec::new(), 0, Vec::new());
         for (changes, on_synced) in std::iter::once(first).chain(inbox.try_iter()) {
-            let size = |change: &LogChange| 64 + if let LogChange::Append(_, entry) = change { entry.len() } else { 0 };
-            bytes += changes.iter().map(size).sum::<usize>();
+            bytes += changes.iter().map(size_of_change).sum::<usize>();
             all.extend(changes);
             waiting.push(on_synced);
             if bytes >= Self::BATCH_BYTES {
@@ -193,9 +208,13 @@ impl LogDisk for RocksLog {
         rocks::blocking(move || {
             let (mut cursor, mut found, mut bytes) = (db.raw_iterator_opt(entries(indexes)), Vec::new(), 0);
             cursor.seek_to_first();
-            while let Some(entry) = cursor.value().filter(|_| bytes < max_bytes) {
+            while let Some(entry) = cursor.value() {
                 bytes += entry.len();
                 found.push(entry.to_vec());
+                // One more step would read the next entry, however large.
+                if bytes >= max_bytes {
+                    break;
+                }
                 cursor.next();
             }
             halt.unless_ok("read the log", cursor.status());
@@ -213,7 +232,9 @@ impl LogDisk for RocksLog {
     }
 
     async fn reclaim(&self, live_bytes: u64) {
-        let (db, sizes, halt) = (self.db.clone(), self.sizes, self.halt.clone());
+        let db = self.db.clone();
+        let reclaimer = self.reclaimer.clone();
+        let halt = self.halt.clone();
         let sequence = db.latest_sequence_number();
         let idle = self.sequence_at_reclaim.swap(sequence, Ordering::Relaxed) == sequence;
         rocks::blocking(move || {
@@ -221,7 +242,7 @@ impl LogDisk for RocksLog {
             if idle && db.property_int_value("rocksdb.cur-size-all-mem-tables").ok().flatten() > Some(2 << 20) {
                 halt.unless_ok("flush the log", db.flush());
             }
-            rocks::reclaim(&db, live_bytes, sizes, &halt);
+            reclaimer.reclaim(&db, live_bytes, &halt);
         })
         .await;
     }

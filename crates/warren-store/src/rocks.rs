@@ -1,40 +1,17 @@
 //! What the two RocksDB instances have in common.
 
-use std::io;
-use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use prometheus::{Counter, CounterVec, register_counter_vec};
 use rocksdb::perf::{PerfContext, PerfMetric, PerfStatsLevel, set_perf_stats};
-use rocksdb::{
-    BlockBasedOptions, BottommostLevelCompaction, Cache, CompactOptions, DB, DBCompressionType, LogLevel, Options,
-    WriteBatch, WriteOptions,
-};
-
+use rocksdb::{BlockBasedOptions, Cache, DB, DBCompressionType, Env, LogLevel, Options, WriteBatch, WriteOptions};
 use rustix::process::{Resource, getrlimit};
 
-use crate::halt::Halt;
-
-/// What the databases may take beside live data. It shrinks with the disk, so that all that is still written after
-/// the disk alarm fits in the room that is left, and garbage alone never keeps the alarm on.
-#[derive(Clone, Copy)]
-pub(crate) struct Sizes {
-    pub state_buffer: usize,
-    pub log_buffer: usize,
-    /// Garbage that is not worth a compaction.
-    slack: u64,
-}
-
-impl Sizes {
-    pub fn for_disk_of(dir: &Path) -> io::Result<Self> {
-        let disk = rustix::fs::statvfs(dir)?;
-        // A file system that has no fixed size reports none.
-        let bytes = if disk.f_blocks == 0 { u64::MAX } else { disk.f_blocks.saturating_mul(disk.f_frsize) };
-        let unit = (bytes / 64).clamp(1 << 20, 32 << 20);
-        Ok(Self { state_buffer: unit as usize, log_buffer: 3 * unit as usize, slack: 3 * unit })
-    }
-}
+/// What a write batch takes for each change, beside its value, and for its own header and link in the chain. A batch
+/// that outgrows its capacity is copied into one of twice the size.
+pub(crate) const CHANGE_OVERHEAD_BYTES: usize = 64;
+pub(crate) const BATCH_OVERHEAD_BYTES: usize = 128;
 
 /// The tables and blob files that each database keeps open.
 fn open_tables() -> u64 {
@@ -60,7 +37,13 @@ pub(crate) fn options(create: bool, buffer_bytes: usize, cache_bytes: usize) -> 
     options.create_if_missing(create);
     options.set_block_based_table_factory(&table);
     options.set_write_buffer_size(buffer_bytes);
-    options.set_max_write_buffer_number(3);
+    // Stalling a write stalls the node. Memory stays bounded by the number of write buffers.
+    options.set_level_zero_slowdown_writes_trigger(64);
+    options.set_level_zero_stop_writes_trigger(96);
+    // The databases share RocksDB's threads. With one for flushes, the log would wait while the state is flushed.
+    if let Ok(mut shared) = Env::new() {
+        shared.set_high_priority_background_threads(2);
+    }
     // Most messages are short-lived, and many are compressed already.
     options.set_compression_type(DBCompressionType::None);
     // Large values go to blob files, so that compactions move only their keys.
@@ -113,27 +96,6 @@ pub(crate) fn write(
 pub(crate) fn disk_bytes(db: &DB) -> u64 {
     let sizes = ["rocksdb.live-sst-files-size", "rocksdb.live-blob-file-size"];
     sizes.into_iter().filter_map(|name| db.property_int_value(name).ok().flatten()).sum()
-}
-
-/// Compacts once more than half of the disk is garbage, so the work is in proportion to what was deleted.
-/// RocksDB by itself compacts only as it is written to, and so would keep a drained backlog for ever.
-pub(crate) fn reclaim(db: &DB, live_bytes: u64, sizes: Sizes, halt: &Halt) {
-    let wasteful = || disk_bytes(db) > 2 * live_bytes + sizes.slack;
-    let mut options = CompactOptions::default();
-    options.set_exclusive_manual_compaction(false);
-    if wasteful() {
-        halt.unless_ok("flush", db.flush());
-        db.compact_range_opt(None::<&[u8]>, None::<&[u8]>, &options);
-    }
-    // What is left are blob files that a few old messages hold on to. Only moving those frees them.
-    if wasteful() {
-        let collect =
-            |on| db.set_options(&[("enable_blob_garbage_collection", on), ("blob_garbage_collection_age_cutoff", "1")]);
-        halt.unless_ok("set options", collect("true"));
-        options.set_bottommost_level_compaction(BottommostLevelCompaction::ForceOptimized);
-        db.compact_range_opt(None::<&[u8]>, None::<&[u8]>, &options);
-        halt.unless_ok("set options", collect("false"));
-    }
 }
 
 /// Runs `work` where it may block.

@@ -3,20 +3,21 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use bytes::{Buf, BufMut};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use parking_lot::Mutex;
-use rocksdb::{DB, ReadOptions, WriteBatch, WriteOptions};
+use rocksdb::{DB, Options, ReadOptions, WriteBatch, WriteOptions};
 use tokio::sync::{mpsc, oneshot};
 use warren_format::Version;
 use warren_kv::{Changes, Key, Keyspace, Storage};
 
 use crate::chain::{self, Chain};
 use crate::read_ahead::{self, ReadAhead};
+use crate::reclaim::Reclaimer;
+use crate::sizes::Sizes;
 use crate::{Chunk, DataDir, GROUP, OpenError, Scrub, Scrubbed, StateDisk, rocks, scrub};
 
 const KEY_BYTES: usize = 4 + 8 + 16;
@@ -36,6 +37,16 @@ fn decode_key(bytes: &[u8]) -> Key {
     Keyspace(rest.get_u64()).key(rest.get_u128())
 }
 
+fn options(create: bool, sizes: Sizes) -> Options {
+    let mut options = rocks::options(create, sizes.state_buffer, sizes.state_cache);
+    options.set_max_write_buffer_number(sizes.state_buffers as i32);
+    // Each flush spans all keys, so its compaction rewrites the whole of the next level, however little it holds.
+    // RocksDB merges small flushes with each other instead, until they are a twentieth of that level.
+    options.set_max_bytes_for_level_base(64 << 20);
+    options.set_target_file_size_base(32 << 20);
+    options
+}
+
 /// The [`StateDisk`] on RocksDB.
 pub(crate) struct RocksState(Arc<Database>);
 
@@ -44,8 +55,7 @@ struct Database {
     chain: Mutex<Chain>,
     stalls: prometheus::Counter,
     read_ahead: Mutex<ReadAhead>,
-    /// Whether anything has been removed since disk was last reclaimed.
-    has_garbage: AtomicBool,
+    reclaimer: Reclaimer,
     /// After `db`, so that it is dropped after that has closed.
     files: Files,
 }
@@ -79,20 +89,14 @@ impl RocksState {
 
     pub fn open(dir: &Arc<DataDir>, generation: u64, create: bool) -> Result<Self, OpenError> {
         let files = Files { dir: dir.clone(), generation };
-        let mut options = rocks::options(create, dir.sizes.state_buffer, 16 << 20);
-        // Stalling a write stalls the node. Memory stays bounded by the number of write buffers.
-        options.set_level_zero_slowdown_writes_trigger(64);
-        options.set_level_zero_stop_writes_trigger(96);
-        // Each flush spans all keys, so its compaction rewrites the whole of the next level, however little it holds.
-        options.set_max_bytes_for_level_base(64 << 20);
-        options.set_target_file_size_base(32 << 20);
-        let db = DB::open(&options, files.path()).map_err(OpenError::database(&dir.path))?;
+        let sizes = dir.sizes();
+        let db = DB::open(&options(create, sizes), files.path()).map_err(OpenError::database(&dir.path))?;
         Ok(Self(Arc::new(Database {
             chain: Mutex::new(Chain::open(&db, dir, "the state")?),
             db,
             stalls: rocks::stall_seconds("state"),
             read_ahead: Mutex::default(),
-            has_garbage: AtomicBool::new(true),
+            reclaimer: Reclaimer::new(sizes.slack),
             files,
         })))
     }
@@ -109,8 +113,10 @@ impl Database {
     }
 
     fn write(&self, changes: Changes) {
-        let mut batch = WriteBatch::default();
-        self.has_garbage.fetch_or(!changes.removed.is_empty(), Ordering::Relaxed);
+        let removed_keys = changes.removed.len();
+        let value_bytes: usize = changes.written.iter().map(|(_, value)| value.len()).sum();
+        let bytes = value_bytes + (removed_keys + changes.written.len()) * rocks::CHANGE_OVERHEAD_BYTES;
+        let mut batch = WriteBatch::with_capacity_bytes(bytes + rocks::BATCH_OVERHEAD_BYTES);
         changes.removed.into_iter().for_each(|key| batch.delete(encode_key(key)));
         changes.written.into_iter().for_each(|(key, value)| batch.put(encode_key(key), value));
         let mut chain = self.chain.lock();
@@ -122,6 +128,7 @@ impl Database {
         options.disable_wal(true);
         self.unless_ok("write the state", rocks::write(&self.db, batch, &options, &self.stalls));
         *self.read_ahead.lock() = ReadAhead::default();
+        self.reclaimer.note_write(bytes, removed_keys);
     }
 
     /// The values from a key on, and before `end`, until there are `enough` by their count and bytes.
@@ -212,12 +219,10 @@ impl StateDisk for RocksState {
     }
 
     async fn reclaim(&self, live_bytes: u64) {
-        if self.0.has_garbage.swap(false, Ordering::Relaxed) {
-            self.blocking(move |Database { db, files, .. }| {
-                rocks::reclaim(db, live_bytes, files.dir.sizes, &files.dir.halt)
-            })
-            .await;
-        }
+        self.blocking(move |Database { db, reclaimer, files, .. }| {
+            reclaimer.reclaim(db, live_bytes, &files.dir.halt);
+        })
+        .await;
     }
 }
 
@@ -226,5 +231,38 @@ impl Scrub for RocksState {
     async fn scrub(&self, from: Option<Vec<u8>>) -> Result<Scrubbed, String> {
         let database = self.0.clone();
         rocks::blocking(move || scrub::read_part(&database.db, from)).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rocksdb::WaitForCompactOptions;
+
+    use super::*;
+
+    #[test]
+    fn the_small_flushes_of_a_quiet_node_do_not_rewrite_its_large_tables() {
+        const KEYS: u32 = 40_000;
+        let dir = tempfile::tempdir().unwrap();
+        let db = DB::open(&options(true, Sizes::for_disk(u64::MAX)), dir.path()).unwrap();
+        for key in 0..KEYS {
+            db.put(key.to_be_bytes(), [0; 100]).unwrap();
+        }
+        db.compact_range(None::<&[u8]>, None::<&[u8]>);
+        let large_tables = || {
+            let tables = db.live_files().unwrap().into_iter().filter(|table| table.size > 1 << 20);
+            Vec::from_iter(tables.map(|table| table.name))
+        };
+        let before = large_tables();
+        assert!(!before.is_empty());
+
+        for checkpoint in 1..=20_u32 {
+            db.put(0_u32.to_be_bytes(), [1; 100]).unwrap();
+            db.delete(checkpoint.to_be_bytes()).unwrap();
+            db.put((KEYS + checkpoint).to_be_bytes(), [1; 100]).unwrap();
+            db.flush().unwrap();
+            db.wait_for_compact(&WaitForCompactOptions::default()).unwrap();
+        }
+        assert_eq!(large_tables(), before);
     }
 }

@@ -13,6 +13,7 @@ use tokio::task::JoinSet;
 use tracing_subscriber::EnvFilter;
 use warren_broker::Broker;
 use warren_broker::admin::Import;
+use warren_broker::memory::{Memory, MemoryPlan, SpoolPlace};
 use warren_broker::resources::{self, Limits};
 use warren_core::spec::{User, UserTag};
 use warren_http::Site;
@@ -55,6 +56,11 @@ fn threads(settings: &Settings) -> usize {
     settings.node.threads.map_or((cores - 1).max(1), |threads| threads.get().into())
 }
 
+/// The memory at which the alarm is raised, and within which the node plans.
+fn memory_limit(settings: &Settings) -> u64 {
+    settings.limits.memory.map_or_else(|| resources::total_memory_bytes() / 10 * 7, |size| size.0)
+}
+
 /// The usual soft limit of 1,024 files is far too few connections.
 pub fn raise_file_limit() {
     let files = getrlimit(Resource::Nofile);
@@ -86,6 +92,7 @@ async fn run(settings: &Settings, management: &Handle, machine: &Handle) -> Resu
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let definitions = read_definitions(settings)?;
     let dir = DataDir::lock(&settings.node.data_dir, settings.node_id())?;
+    dir.limit_memory(MemoryPlan::within(memory_limit(settings)).store_bytes);
     let ports = Ports::bind(settings)?;
     let site = Site { listeners: ports.describe()?, max_connections: settings.amqp.max_connections.get() };
     let Ports { amqp, grpc, http, metrics, cluster, peers } = ports;
@@ -109,7 +116,7 @@ async fn run(settings: &Settings, management: &Handle, machine: &Handle) -> Resu
     tasks.spawn(with(&broker, async |broker| Err(broker.run().await.into())));
     tasks.spawn(with(&broker, async |broker| match resources::watch(&broker, limits).await {}));
     tasks.spawn(with(&broker, async move |broker| match warren_amqp::listen(amqp, broker, max_connections).await {}));
-    tasks.spawn(with(&broker, async |broker| Ok(warren_grpc::listen(grpc, broker).await?)));
+    tasks.spawn(with(&broker, async |broker| match warren_grpc::listen(grpc, broker).await {}));
     tasks.spawn(with(&broker, async |broker| Ok(warren_http::serve_metrics(metrics, broker).await?)));
     tasks.spawn_on(
         with(&broker, async |broker| Ok(warren_http::serve_management(http, broker, site).await?)),
@@ -192,7 +199,7 @@ async fn start_broker(
     let disk_bytes = resources::disk_space(&data_dir)?.total_bytes;
     let limits = Limits {
         data_dir,
-        memory_bytes: settings.limits.memory.map_or_else(|| resources::total_memory_bytes() / 10 * 7, |size| size.0),
+        memory_bytes: memory_limit(settings),
         free_disk_bytes: settings.limits.free_disk.map_or((disk_bytes / 4).min(2 << 30), |size| size.0),
     };
     let replication = warren_raft::Config {
@@ -203,6 +210,7 @@ async fn start_broker(
         wall_clock: warren_raft::system_clock(),
     };
     let password = Some(settings.auth.password_hashing.hash(&settings.default_password()?));
+    let spool = SpoolPlace { dir: limits.data_dir.clone(), alarm_bytes: limits.free_disk_bytes };
     let config = warren_broker::Config {
         administrator: User {
             name: settings.auth.default_user.as_str().into(),
@@ -212,7 +220,7 @@ async fn start_broker(
         cluster_name: settings.cluster.name.as_str().into(),
         hashing: settings.auth.password_hashing,
         max_message_bytes: settings.limits.message_size.0,
-        unstored_bytes: 16 << 20,
+        memory: Memory::new(MemoryPlan::within(limits.memory_bytes), Some(spool)),
         definitions,
         finish_upgrade_after: *settings.cluster.finish_upgrade_after,
         machine_runtime: machine.clone(),

@@ -9,8 +9,11 @@ mod topology;
 mod transaction;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
+use bytes::Bytes;
 use warren_broker::ChannelMetrics;
+use warren_broker::memory::{Held, Memory, Reservation};
 use warren_core::command::{Request, Settlement};
 use warren_core::effect::{ChannelEvent, During, Reply};
 use warren_core::operation::{Got, Operation, QueueStatus, ReplyReader};
@@ -29,8 +32,17 @@ use transaction::Transaction;
 pub(crate) struct Shared<B> {
     pub negotiated: Negotiated,
     pub session: B,
+    pub memory: Arc<Memory>,
     pub output: Output,
     pub load: Load,
+    pub whole_body: Option<WholeBody>,
+}
+
+/// A body that has come in several frames, and waits to be loaded into one allocation. Later frames wait for it.
+pub(crate) struct WholeBody {
+    pub channel: u16,
+    /// `None` while they are being loaded.
+    pub chunks: Option<Vec<Held>>,
 }
 
 /// What the channels of a connection have outstanding, between them.
@@ -149,6 +161,22 @@ impl Channel {
             }
             _ => self.handle_content(frame, shared).map_err(|fault| fault.during(MethodId::PUBLISH)),
         };
+        self.contain_fault(handled, shared)
+    }
+
+    /// Publishes the message whose body has been loaded. An error is one that ends the connection.
+    pub fn publish_loaded(
+        &mut self,
+        body: Bytes,
+        reservation: Reservation,
+        shared: &mut Shared<impl Backend>,
+    ) -> Result<(), Fault> {
+        let published = self.publish(body, Some(reservation), shared).map_err(|fault| fault.during(MethodId::PUBLISH));
+        self.contain_fault(published, shared)
+    }
+
+    /// Closes the channel for a fault that is only its own, and passes any other on.
+    fn contain_fault(&mut self, handled: Result<(), Fault>, shared: &mut Shared<impl Backend>) -> Result<(), Fault> {
         match handled {
             Err(fault) if fault.ends_only_channel() => self.drain(Then::Fail(fault), shared),
             handled => handled,

@@ -1,33 +1,69 @@
 //! Putting a message together from its frames, and confirming or returning it.
 
+use std::sync::Arc;
+
 use bytes::{Buf, Bytes};
-use warren_broker::Incoming;
-use warren_core::ExchangeName;
+use warren_broker::memory::{Held, Memory, Reservation};
+use warren_broker::{Flush, Incoming};
 use warren_core::command::Request;
 use warren_core::effect::Outcome;
 use warren_core::message::wire::Malformed;
 use warren_core::message::{Content, Properties};
+use warren_core::{ExchangeName, MessageId};
 
-use super::{Channel, Load, Mode, Shared};
+use super::{Channel, Load, Mode, Shared, WholeBody};
 use crate::backend::Backend;
 use crate::codec::{BASIC_CLASS, Frame, FrameKind, Method, ShortBytes};
 use crate::fault::{Code, Fault};
 use crate::limits;
 
-/// A message whose last frame has yet to come.
+/// Frames smaller than this are held together, so that a chunk's bookkeeping stays small beside it.
+const CHUNK_BYTES_MIN: usize = 4096;
+
+/// A message that has begun to come, until it is published.
 pub(super) struct Assembly {
     exchange: ExchangeName,
     routing_key: Bytes,
     mandatory: bool,
     /// The encoded properties and the size of the body, once the header has come.
     header: Option<(Bytes, usize)>,
-    /// Grows as frames come, so an announced size alone takes no memory.
-    body: Vec<u8>,
+    /// The body so far, if it takes several frames. An announced size alone takes no memory.
+    chunks: Vec<Held>,
+    /// What follows the chunks, and is too little to be one.
+    loose: Vec<u8>,
+    received_bytes: usize,
+    /// Whether the routing key or the properties are slices of a read buffer.
+    keeps_input: bool,
 }
 
 impl Assembly {
     pub fn reserved_bytes(&self) -> u64 {
-        self.body.len() as u64
+        self.received_bytes as u64
+    }
+
+    /// Copies its slices, each of which would keep a whole read buffer alive while the client takes its time.
+    fn release_input(&mut self) {
+        if !std::mem::take(&mut self.keeps_input) {
+            return;
+        }
+        self.routing_key = Bytes::copy_from_slice(&self.routing_key);
+        if let Some((properties, _)) = &mut self.header {
+            *properties = Bytes::copy_from_slice(properties);
+        }
+    }
+
+    /// Adds a copy of one of several body frames, and returns all chunks if that was the last.
+    fn add_to_body(&mut self, payload: &[u8], memory: &Arc<Memory>) -> Option<Vec<Held>> {
+        self.release_input();
+        let (_, size) = self.header.as_ref()?;
+        self.received_bytes += payload.len();
+        self.loose.extend_from_slice(payload);
+        let is_whole = self.received_bytes == *size;
+        if is_whole || self.loose.len() >= CHUNK_BYTES_MIN {
+            let chunk = std::mem::take(&mut self.loose).into_boxed_slice();
+            self.chunks.push(memory.hold(chunk.into()));
+        }
+        is_whole.then(|| std::mem::take(&mut self.chunks))
     }
 }
 
@@ -69,8 +105,24 @@ impl Channel {
             return Err(Code::NOT_IMPLEMENTED.because("immediate=true"));
         }
         self.metrics.mark_publisher();
-        self.assembly = Some(Assembly { exchange, routing_key, mandatory, header: None, body: Vec::new() });
+        self.assembly = Some(Assembly {
+            exchange,
+            routing_key,
+            mandatory,
+            header: None,
+            chunks: Vec::new(),
+            loose: Vec::new(),
+            received_bytes: 0,
+            keeps_input: true,
+        });
         Ok(())
+    }
+
+    /// Lets go of the read buffers, if a message is half sent.
+    pub fn release_input(&mut self) {
+        if let Some(assembly) = &mut self.assembly {
+            assembly.release_input();
+        }
     }
 
     pub(super) fn handle_content(&mut self, frame: Frame, shared: &mut Shared<impl Backend>) -> Result<(), Fault> {
@@ -80,38 +132,62 @@ impl Channel {
                 let (properties, size) = read_header(frame.payload)?;
                 shared.session.check_size(size)?;
                 assembly.header = Some((properties, size as usize));
+                assembly.keeps_input = true;
                 (size == 0).then(Bytes::new)
             }
             (None, other) => return Err(unexpected("a content header", other)),
-            (Some((_, size)), FrameKind::Body) if assembly.body.len() + frame.payload.len() > *size => {
+            (Some((_, size)), FrameKind::Body) if assembly.received_bytes + frame.payload.len() > *size => {
                 return Err(
                     Code::UNEXPECTED_FRAME.because(format!("the body is longer than the {size} bytes announced"))
                 );
             }
             (Some((_, size)), FrameKind::Body) if frame.payload.len() == *size => Some(frame.payload),
-            (Some((_, size)), FrameKind::Body) => {
+            (Some(_), FrameKind::Body) => {
                 shared.load.reserve(frame.payload.len() as u64)?;
-                assembly.body.extend_from_slice(&frame.payload);
-                (assembly.body.len() == *size).then(|| {
-                    shared.load.unfinished_bytes -= assembly.reserved_bytes();
-                    std::mem::take(&mut assembly.body).into()
-                })
+                if let Some(chunks) = assembly.add_to_body(&frame.payload, &shared.memory) {
+                    shared.whole_body = Some(WholeBody { channel: self.number, chunks: Some(chunks) });
+                }
+                None
             }
             (Some(_), other) => return Err(unexpected("a content body", other)),
         };
-        if let Some(body) = whole_body
-            && let Some(Assembly { exchange, routing_key, mandatory, header: Some((encoded_properties, _)), .. }) =
-                self.assembly.take()
-        {
-            let properties = Properties::decode(encoded_properties.clone())?;
-            let message = Incoming { exchange, routing_key, properties, encoded_properties, body, mandatory };
-            let publish = shared.session.prepare(message, self.consumers.reply_address())?;
-            match &mut self.mode {
-                Mode::Transaction(transaction) => transaction.add_publish(publish, self.serial, shared)?,
-                Mode::Plain | Mode::Confirm => shared.session.request(self.serial, Request::Publish(publish))?,
-            }
+        match whole_body {
+            Some(body) => self.publish(body, None, shared),
+            None => Ok(()),
         }
-        Ok(())
+    }
+
+    /// Publishes the message that is being put together, if there still is one. A body that was loaded has a
+    /// `reservation`.
+    pub(super) fn publish(
+        &mut self,
+        body: Bytes,
+        reservation: Option<Reservation>,
+        shared: &mut Shared<impl Backend>,
+    ) -> Result<(), Fault> {
+        let Some(assembly) = self.assembly.take() else { return Ok(()) };
+        shared.load.unfinished_bytes -= assembly.reserved_bytes();
+        let Assembly { exchange, routing_key, mandatory, header: Some((encoded_properties, _)), .. } = assembly else {
+            return Ok(());
+        };
+        let properties = Properties::decode(encoded_properties.clone())?;
+        let message = Incoming { exchange, routing_key, properties, encoded_properties, body, mandatory };
+        let publish = shared.session.prepare(message, self.consumers.reply_address())?;
+        let (flush, request) = match &mut self.mode {
+            Mode::Plain | Mode::Confirm => (Flush::Now, Request::Publish(publish)),
+            Mode::Transaction(transaction) => {
+                transaction.count_publish(&publish, &mut shared.load)?;
+                if transaction.gathers_here(&shared.session) {
+                    // The reservation ends here, since the commit is up to the client.
+                    return transaction.gather_publish(publish, self.serial, &mut shared.session);
+                }
+                (Flush::Deferred, Request::StagePublish(publish))
+            }
+        };
+        if let Some(reservation) = reservation {
+            shared.session.keep_until_applied(reservation);
+        }
+        Ok(shared.session.request_with(flush, self.serial, request)?)
     }
 
     /// Confirms the next `count` publishes. Outcomes come in order, so a run of them takes one frame.
@@ -134,6 +210,7 @@ impl Channel {
         shared
             .output
             .method(self.number, &Method::BasicReturn { code: 312, text: "NO_ROUTE".into(), exchange, routing_key });
-        shared.output.content(self.number, &content.encoded_amqp091_properties(None), &content.body);
+        let properties = content.encoded_amqp091_properties(None);
+        shared.output.content(self.number, &properties, MessageId::default(), &content.body);
     }
 }

@@ -1,12 +1,13 @@
-//! Confirm mode and transactions. A transaction gathers here, and commits as one request, so in one log entry.
+//! Confirm mode and transactions.
+//!
+//! From version 2 a transaction is staged: each publish and settlement goes to the machine at once, which keeps it for
+//! the commit. In version 1 it gathers here, and commits as one request, so in one log entry.
 
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use warren_broker::Flush;
 use warren_core::command::{ChannelMode, Publish, Request, Scope, Settle, TxSettledTags};
 use warren_core::error::Cause;
-use warren_core::message::Content;
 use warren_core::{Error, ExchangeName, Serial, Version};
 
 use super::{Channel, Load, Mode, Planned, Shared, Then, unimplemented};
@@ -18,6 +19,7 @@ use crate::limits;
 /// The publishes and settlements since the last commit or rollback.
 #[derive(Default)]
 pub(super) struct Transaction {
+    /// This and `settles` stay empty in a transaction that is staged.
     publishes: Vec<Publish>,
     settles: Vec<Settle>,
     settled: TxSettledTags,
@@ -47,23 +49,27 @@ impl Transaction {
         Ok(())
     }
 
-    /// A missing exchange fails the channel now, and not only at the commit.
-    pub fn add_publish(
+    /// Whether what comes next is kept here and not staged. A transaction that has begun so ends so, even if the
+    /// cluster switches meanwhile.
+    pub fn gathers_here(&self, session: &impl Backend) -> bool {
+        !self.publishes.is_empty() || !self.settles.is_empty() || session.cluster_version() < Version::V2
+    }
+
+    /// Counts a publish against the limits, wherever it is kept.
+    pub fn count_publish(&mut self, publish: &Publish, load: &mut Load) -> Result<(), Fault> {
+        self.grow(publish.content.envelope_size() + publish.content.body.len(), load)
+    }
+
+    /// Keeps a publish for the commit. A missing exchange fails the channel now, and not only then.
+    pub fn gather_publish(
         &mut self,
         mut publish: Publish,
         channel: Serial,
-        shared: &mut Shared<impl Backend>,
+        session: &mut impl Backend,
     ) -> Result<(), Fault> {
         let content = &mut publish.content;
-        self.grow(content.envelope_size() + content.body.len(), &mut shared.load)?;
         if self.checked_exchanges.insert(content.exchange.clone()) {
-            shared.session.request(channel, Request::CheckExchange(content.exchange.clone()))?;
-        }
-        // The default exchange has no bindings to lose. Before the switch, only the commit routes.
-        if !content.exchange.is_empty() && shared.session.cluster_version() >= Version::V2 {
-            let envelope = Box::new(Content { body: Bytes::new(), ..content.clone() });
-            let note = Request::NoteRoute { index: self.publishes.len() as u64, content: envelope };
-            shared.session.request_with(Flush::Deferred, channel, note)?;
+            session.request(channel, Request::CheckExchange(content.exchange.clone()))?;
         }
         // As slices, each would keep a whole read buffer alive.
         for bytes in [&mut content.routing_key, &mut content.properties, &mut content.body]
@@ -90,6 +96,9 @@ impl Transaction {
         match settle.scope {
             Scope::From(first) => self.settled.tags.extend(first..=settle.tag),
             Scope::Multiple | Scope::Remaining => self.settled.up_to = settle.tag,
+        }
+        if !self.gathers_here(&shared.session) {
+            return Ok(shared.session.request(channel, Request::StageSettle(settle))?);
         }
         self.settles.push(settle);
         Ok(shared.session.request(channel, Request::CheckSettle(settle))?)

@@ -40,6 +40,12 @@ impl Frame {
         matches!(input, [1, _, _, _, _, _, _, 0, 60, 0, 40, ..])
     }
 
+    /// How much has yet to come of the frame that `input` starts with, as far as that is known and allowed.
+    pub fn missing_bytes(input: &[u8], frame_max: u32) -> usize {
+        let Some(mut size) = input.get(3..HEADER_BYTES) else { return 0 };
+        (size.get_u32().min(frame_max) as usize + OVERHEAD_BYTES).saturating_sub(input.len())
+    }
+
     /// Takes one frame if `input` holds all of it. Its size is checked as soon as that is known.
     pub fn take(input: &mut BytesMut, frame_max: u32) -> Result<Option<Self>, FrameError> {
         let Some(mut header) = input.get(..HEADER_BYTES) else { return Ok(None) };
@@ -80,14 +86,59 @@ pub fn write_method(out: &mut Vec<u8>, channel: u16, method: &Method) {
 }
 
 /// A header cannot be split, so one that is larger than `frame_max` goes out as it is, as from RabbitMQ.
-pub fn write_content(out: &mut Vec<u8>, channel: u16, properties: &[u8], body: &[u8], frame_max: u32) {
+pub fn write_header(out: &mut Vec<u8>, channel: u16, properties: &[u8], body_bytes: usize) {
     write_frame(out, FrameKind::Header, channel, |out| {
         out.put_u16(BASIC_CLASS);
         out.put_u16(0);
-        out.put_u64(body.len() as u64);
+        out.put_u64(body_bytes as u64);
         out.extend_from_slice(properties);
     });
-    for part in body.chunks(frame_max as usize - OVERHEAD_BYTES) {
-        write_frame(out, FrameKind::Body, channel, |out| out.extend_from_slice(part));
+}
+
+pub fn write_content(out: &mut Vec<u8>, channel: u16, properties: &[u8], body: &[u8], frame_max: u32) {
+    write_header(out, channel, properties, body.len());
+    BodyFrames::new(channel, body.len(), frame_max).write(out, body);
+}
+
+/// Writes one body's frames from pieces of any size, so that the body need not be at hand all at once.
+#[derive(Clone, Copy, Debug)]
+pub struct BodyFrames {
+    channel: u16,
+    payload_max: usize,
+    /// What has yet to be written of the body, and of the frame that is open.
+    left_in_body: usize,
+    left_in_frame: usize,
+}
+
+impl BodyFrames {
+    pub fn new(channel: u16, body_bytes: usize, frame_max: u32) -> Self {
+        Self { channel, payload_max: frame_max as usize - OVERHEAD_BYTES, left_in_body: body_bytes, left_in_frame: 0 }
+    }
+
+    /// The size of all the frames of a body that has not been begun.
+    pub fn framed_bytes(&self) -> usize {
+        self.left_in_body + self.left_in_body.div_ceil(self.payload_max) * OVERHEAD_BYTES
+    }
+
+    /// Writes the body's next bytes.
+    #[inline]
+    pub fn write(&mut self, out: &mut Vec<u8>, mut piece: &[u8]) {
+        assert!(piece.len() <= self.left_in_body, "the pieces are longer than their body");
+        while !piece.is_empty() {
+            if self.left_in_frame == 0 {
+                self.left_in_frame = self.left_in_body.min(self.payload_max);
+                out.put_u8(FrameKind::Body as u8);
+                out.put_u16(self.channel);
+                out.put_u32(self.left_in_frame as u32);
+            }
+            let (part, rest) = piece.split_at(piece.len().min(self.left_in_frame));
+            out.extend_from_slice(part);
+            self.left_in_frame -= part.len();
+            self.left_in_body -= part.len();
+            if self.left_in_frame == 0 {
+                out.put_u8(END);
+            }
+            piece = rest;
+        }
     }
 }

@@ -7,7 +7,7 @@ mod method;
 mod tests;
 
 pub use field::{LongBytes, ShortBytes};
-pub use frame::{Frame, FrameError, FrameKind, write_content, write_frame, write_method};
+pub use frame::{BodyFrames, Frame, FrameError, FrameKind, write_content, write_frame, write_header, write_method};
 pub use method::{Method, MethodError, MethodId};
 
 pub const PROTOCOL_HEADER: &[u8; 8] = b"AMQP\x00\x00\x09\x01";

@@ -1,14 +1,17 @@
 //! A connection with no socket and no broker: the test plays both.
 
 use std::cell::Cell;
+use std::sync::Arc;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
+use futures::executor::block_on;
+use warren_broker::memory::{Held, Memory, MemoryPlan, Reservation};
 use warren_broker::{Flush, Incoming};
 use warren_core::command::{Publish, Request};
-use warren_core::effect::{ChannelEvent, Event, Reply};
+use warren_core::effect::{ChannelEvent, Delivery, Event, Reply};
 use warren_core::message::{Content, Properties};
 use warren_core::spec::ReplyAddress;
-use warren_core::{Epoch, Error, Serial, Version, VhostName};
+use warren_core::{Epoch, Error, MessageId, Serial, Version, VhostName};
 
 use crate::backend::Backend;
 use crate::codec::{Frame, FrameKind, Method, ShortBytes, write_content, write_method};
@@ -17,7 +20,7 @@ use crate::handshake::Negotiated;
 use crate::limits;
 
 /// The number of the one channel that the tests use.
-const CHANNEL: u16 = 1;
+pub const CHANNEL: u16 = 1;
 pub const FRAME_MAX: u32 = limits::FRAME_BYTES_MIN;
 
 /// A backend that allows everything, and records what it is asked.
@@ -27,6 +30,17 @@ pub struct Recorder {
     last_serial: Cell<u64>,
     pub channels: Vec<Serial>,
     requests: Vec<Request>,
+    pub version: Version,
+    pub last_flush: Option<Flush>,
+    pub reservations: Vec<Reservation>,
+    pub refilled: u64,
+}
+
+impl Recorder {
+    /// Takes the requests that have been made since the last call.
+    pub fn take_requests(&mut self) -> Vec<Request> {
+        std::mem::take(&mut self.requests)
+    }
 }
 
 impl Backend for Recorder {
@@ -39,7 +53,7 @@ impl Backend for Recorder {
     }
 
     fn cluster_version(&self) -> Version {
-        Version::V2
+        self.version
     }
 
     fn is_backpressured(&self) -> bool {
@@ -67,19 +81,47 @@ impl Backend for Recorder {
         channel
     }
 
-    fn request_with(&mut self, _flush: Flush, channel: Serial, request: Request) -> Result<(), Error> {
+    fn request_with(&mut self, flush: Flush, channel: Serial, request: Request) -> Result<(), Error> {
         assert_eq!(self.channels.last(), Some(&channel));
         self.requests.push(request);
+        self.last_flush = Some(flush);
         Ok(())
     }
 
-    fn refill(&mut self, _cost: u64) {}
+    fn keep_until_applied(&mut self, reservation: Reservation) {
+        self.reservations.push(reservation);
+    }
+
+    fn refill(&mut self, cost: u64) {
+        self.refilled += cost;
+    }
 
     fn close(&mut self) {}
 }
 
+pub fn pattern(len: usize) -> Bytes {
+    (0..len).map(|index| (index % 251) as u8).collect()
+}
+
+/// A delivery whose message has the tag's number, and that costs the size of its body.
+pub fn delivery(tag: u64, body: &Bytes, auto_ack: bool) -> Delivery {
+    let content = Content { properties: Properties::default().encode(), body: body.clone(), ..Content::default() };
+    Delivery {
+        tag,
+        message: MessageId(tag),
+        content: Arc::new(content),
+        returns: 0,
+        show_returns: false,
+        auto_ack,
+        spare_credit: false,
+        cost: body.len() as u64,
+        waited_ms: 0,
+    }
+}
+
 /// A connection with one open channel.
 pub struct Harness {
+    pub memory: Arc<Memory>,
     pub connection: Connection<Recorder>,
 }
 
@@ -93,7 +135,9 @@ impl Harness {
             blocked_notify: true,
             live_prefetch: false,
         };
-        let mut harness = Self { connection: Connection::new(negotiated, Recorder::default()) };
+        let memory = Memory::new(MemoryPlan::within(358 << 20), None);
+        let recorder = Recorder { version: Version::V2, ..Recorder::default() };
+        let mut harness = Self { connection: Connection::new(negotiated, recorder, memory.clone()), memory };
         harness.open_channel();
         harness
     }
@@ -116,16 +160,30 @@ impl Harness {
     }
 
     pub fn publish(&mut self, exchange: &str, body: &[u8]) {
-        self.send(&Method::BasicPublish {
+        self.send_bytes(&Self::publish_frames(exchange, body));
+        self.load_body();
+    }
+
+    /// Loads a body that has become whole, as the socket's loop would.
+    pub fn load_body(&mut self) {
+        let Some(chunks) = self.connection.take_body_to_load() else { return };
+        let reservation = block_on(self.memory.reserve(&VhostName::default(), chunks.iter().map(Held::len).sum()));
+        let body = block_on(Held::join(chunks)).unwrap();
+        assert!(self.connection.publish_loaded(body, reservation).is_ok(), "the connection has ended");
+    }
+
+    pub fn publish_frames(exchange: &str, body: &[u8]) -> Vec<u8> {
+        let publish = Method::BasicPublish {
             reserved: 0,
             exchange: exchange.into(),
             routing_key: ShortBytes("key".into()),
             mandatory: false,
             immediate: false,
-        });
+        };
         let mut frames = Vec::new();
+        write_method(&mut frames, CHANNEL, &publish);
         write_content(&mut frames, CHANNEL, &Properties::default().encode(), body, FRAME_MAX);
-        self.send_bytes(&frames);
+        frames
     }
 
     /// Gives the channel an event, as the broker would.
@@ -140,13 +198,18 @@ impl Harness {
 
     /// Takes the requests that have been made since the last call.
     pub fn take_requests(&mut self) -> Vec<Request> {
-        std::mem::take(&mut self.connection.session().requests)
+        self.connection.session().take_requests()
     }
 
     /// Takes the methods that the client has been sent since the last call.
     pub fn take_methods(&mut self) -> Vec<Method> {
-        let mut written = BytesMut::from(self.connection.output().unwritten());
-        self.connection.mark_written(written.len());
+        let mut written = BytesMut::new();
+        while self.connection.output().unwritten_bytes() > 0 {
+            self.connection.output().stage();
+            let bytes = self.connection.output().writable().to_vec();
+            self.connection.mark_written(bytes.len());
+            written.extend_from_slice(&bytes);
+        }
         let mut methods = Vec::new();
         while let Some(frame) = Frame::take(&mut written, FRAME_MAX).unwrap() {
             if frame.kind == FrameKind::Method {

@@ -1,12 +1,17 @@
 //! Tests of the connection and channel machines.
 
 mod harness;
+mod input;
+mod output;
 
+use warren_broker::Flush;
+use warren_core::Version;
 use warren_core::command::{ChannelMode, Request};
 use warren_core::effect::{ChannelEvent, Outcome, Reply};
 
 use crate::codec::{Method, MethodId, ShortBytes};
-use harness::{FRAME_MAX, Harness};
+use crate::limits;
+use harness::{FRAME_MAX, Harness, delivery, pattern};
 
 fn declare(queue: &str) -> Method {
     Method::QueueDeclare {
@@ -96,8 +101,9 @@ fn when_closes_cross_the_client_is_answered_and_may_reopen_without_a_close_ok() 
 }
 
 #[test]
-fn a_transaction_commits_as_one_request_without_what_was_rolled_back() {
+fn in_version_1_a_transaction_commits_as_one_request_without_what_was_rolled_back() {
     let mut harness = Harness::new();
+    harness.connection.session().version = Version::V1;
     harness.send(&Method::TxSelect);
     harness.publish("", b"undone");
     harness.send(&Method::TxRollback);
@@ -108,10 +114,7 @@ fn a_transaction_commits_as_one_request_without_what_was_rolled_back() {
 
     harness.publish("orders", b"first");
     harness.publish("orders", b"second");
-    assert!(matches!(
-        &harness.take_requests()[..],
-        [Request::CheckExchange(_), Request::NoteRoute { index: 0, .. }, Request::NoteRoute { index: 1, .. }]
-    ));
+    assert!(matches!(&harness.take_requests()[..], [Request::CheckExchange(_)]));
 
     harness.send(&Method::TxCommit);
     let requests = harness.take_requests();
@@ -121,4 +124,82 @@ fn a_transaction_commits_as_one_request_without_what_was_rolled_back() {
     assert!(settles.is_empty());
     harness.reply(Reply::Committed(vec![Outcome::Routed; 2]));
     assert_eq!(harness.take_methods(), [Method::TxCommitOk]);
+}
+
+/// A transactional channel that has got the delivery with tag 1.
+fn in_transaction(version: Version) -> Harness {
+    let mut harness = Harness::new();
+    harness.connection.session().version = version;
+    harness.send(&Method::TxSelect);
+    harness.reply(Reply::Done);
+    harness.send(&Method::BasicGet { reserved: 0, queue: "jobs".into(), no_ack: false });
+    harness.reply(Reply::Got { delivery: delivery(1, &pattern(10), false), remaining: 0 });
+    harness.take_requests();
+    harness.take_methods();
+    harness
+}
+
+#[test]
+fn from_version_2_a_transaction_is_staged_and_its_commit_is_empty() {
+    let mut harness = in_transaction(Version::V2);
+    harness.publish("orders", &pattern(20_000));
+    assert!(harness.connection.session().last_flush == Some(Flush::Deferred));
+    assert_eq!(harness.connection.session().reservations.len(), 1);
+    harness.send(&Method::BasicAck { tag: 1, multiple: false });
+    harness.send(&Method::TxCommit);
+    let requests = harness.take_requests();
+    let [Request::StagePublish(publish), Request::StageSettle(settle), Request::Commit { publishes, settles }] =
+        &requests[..]
+    else {
+        panic!("not staged: {requests:?}")
+    };
+    assert_eq!(publish.content.body, pattern(20_000));
+    assert_eq!(settle.tag, 1);
+    assert!(publishes.is_empty() && settles.is_empty());
+    assert!(!harness.connection.has_unfinished());
+
+    harness.emit(ChannelEvent::Published { outcome: Outcome::Routed, count: 1 });
+    assert!(harness.take_methods().is_empty());
+}
+
+#[test]
+fn a_staged_transaction_refuses_a_second_ack_of_one_tag() {
+    let mut harness = in_transaction(Version::V2);
+    harness.send(&Method::BasicAck { tag: 1, multiple: false });
+    harness.send(&Method::BasicAck { tag: 1, multiple: false });
+    assert!(matches!(&harness.take_requests()[..], [Request::StageSettle(_), Request::Close]));
+}
+
+#[test]
+fn a_staged_transaction_is_still_limited_in_size() {
+    let mut harness = in_transaction(Version::V2);
+    let body = vec![0; 1 << 20];
+    for _ in 1..limits::TRANSACTION_BYTES >> 20 {
+        harness.publish("", &body);
+        assert!(matches!(&harness.take_requests()[..], [Request::StagePublish(_)]));
+        harness.connection.session().reservations.clear();
+    }
+    harness.publish("", &body);
+    assert!(matches!(&harness.take_requests()[..], [Request::Close]));
+    assert_eq!(harness.memory.usage().reserved_bytes, 0);
+}
+
+#[test]
+fn a_transaction_that_began_in_version_1_ends_so_and_the_next_is_staged() {
+    let mut harness = in_transaction(Version::V1);
+    harness.send(&Method::BasicAck { tag: 1, multiple: false });
+    harness.connection.session().version = Version::V2;
+    harness.publish("", &pattern(20_000));
+    assert_eq!(harness.memory.usage().reserved_bytes, 0);
+    harness.send(&Method::TxCommit);
+    harness.publish("", b"next");
+    assert!(matches!(
+        &harness.take_requests()[..],
+        [
+            Request::CheckSettle(_),
+            Request::CheckExchange(_),
+            Request::Commit { publishes, settles },
+            Request::StagePublish(_),
+        ] if publishes.len() == 1 && settles.len() == 1
+    ));
 }

@@ -1,10 +1,12 @@
 //! Bindings. Each queue also shows one from the default exchange, which the machine does not keep.
 
+use std::ops::ControlFlow;
+
 use warren_core::message::Table;
 use warren_core::spec::{BindingSpec, Target};
 use warren_core::{Error, ExchangeName, Machine, QueueName, VhostName, operation};
 
-use super::{Admin, VhostScope};
+use super::{Admin, Page, Rows, VhostScope};
 
 /// A binding, with its virtual host.
 #[derive(Clone, Debug)]
@@ -22,22 +24,38 @@ fn default_binding(queue: &QueueName) -> BindingSpec {
     }
 }
 
-fn default_bindings(machine: &Machine, vhost: &str) -> impl Iterator<Item = BindingSpec> {
-    machine.queues_in(vhost, "").map(|queue| default_binding(&queue.spec.name))
+pub(super) fn view(vhost: &VhostName, spec: BindingSpec) -> BindingView {
+    BindingView { vhost: vhost.clone(), spec }
 }
 
-pub(super) fn views(vhost: &VhostName, specs: impl Iterator<Item = BindingSpec>) -> Vec<BindingView> {
-    specs.map(|spec| BindingView { vhost: vhost.clone(), spec }).collect()
+fn read_default_bindings(
+    machine: &Machine,
+    vhost: &VhostName,
+    after: QueueName,
+    page: &mut Page<BindingView>,
+) -> ControlFlow<QueueName> {
+    let queues = machine.queues_in(vhost, &after);
+    page.fill(queues.map(|queue| (queue.spec.name.clone(), Some(view(vhost, default_binding(&queue.spec.name))))))
+}
+
+fn add_declared(
+    page: &mut Page<BindingView>,
+    vhost: &VhostName,
+    specs: impl Iterator<Item = (u64, BindingSpec)>,
+) -> ControlFlow<u64> {
+    page.fill(specs.map(|(number, spec)| (number, Some(view(vhost, spec)))))
 }
 
 impl Admin {
-    /// Lists bindings, with those of the default exchange.
-    pub async fn bindings(&self, scope: &VhostScope) -> Result<Vec<BindingView>, Error> {
-        self.gather(scope, |machine, vhost| {
-            let declared = machine.bindings_in(vhost, 0).map(|(_, spec)| spec);
-            views(vhost, default_bindings(machine, vhost).chain(declared))
+    /// Lists bindings. In each virtual host, those of the default exchange come first.
+    pub fn bindings(&self, scope: &VhostScope) -> Result<Rows<BindingView>, Error> {
+        self.list(scope, |machine, vhost, (queue, number): (QueueName, u64), page| {
+            if number == 0 {
+                read_default_bindings(machine, vhost, queue, page).map_break(|queue| (queue, 0))?;
+            }
+            let declared = machine.bindings_in(vhost, number);
+            add_declared(page, vhost, declared).map_break(|number| (QueueName::default(), number))
         })
-        .await
     }
 
     /// Lists some declared bindings, oldest first, each with the number that `after` takes.
@@ -47,30 +65,30 @@ impl Admin {
         after: u64,
         limit: usize,
     ) -> Result<Vec<(u64, BindingSpec)>, Error> {
-        self.read_vhost(vhost, move |machine, vhost| machine.bindings_in(vhost, after).take(limit).collect()).await
+        self.read_page(vhost, move |machine, vhost| machine.bindings_in(vhost, after).take(limit).collect()).await
     }
 
     /// Lists the bindings from an exchange. A missing exchange has none.
-    pub async fn bindings_from(&self, vhost: &VhostName, source: ExchangeName) -> Result<Vec<BindingView>, Error> {
-        self.read_vhost(vhost, move |machine, vhost| {
-            if source.is_empty() {
-                return views(vhost, default_bindings(machine, vhost));
-            }
-            views(vhost, machine.bindings_from(vhost, &source))
+    pub fn bindings_from(&self, vhost: &VhostName, source: ExchangeName) -> Result<Rows<BindingView>, Error> {
+        let scope = VhostScope::Only(vhost.clone());
+        if source.is_empty() {
+            return self.list(&scope, read_default_bindings);
+        }
+        self.list(&scope, move |machine, vhost, after: u64, page| {
+            add_declared(page, vhost, machine.bindings_from(vhost, &source, after))
         })
-        .await
     }
 
     /// Lists the bindings to a queue or an exchange. A missing target has none.
-    pub async fn bindings_to(&self, vhost: &VhostName, target: Target) -> Result<Vec<BindingView>, Error> {
-        self.read_vhost(vhost, move |machine, vhost| {
-            let default = match &target {
-                Target::Queue(name) => machine.queue(vhost, name).map(|_| default_binding(name)),
-                Target::Exchange(_) => None,
-            };
-            views(vhost, default.into_iter().chain(machine.bindings_to(vhost, &target)))
+    pub fn bindings_to(&self, vhost: &VhostName, target: Target) -> Result<Rows<BindingView>, Error> {
+        self.list(&VhostScope::Only(vhost.clone()), move |machine, vhost, after: u64, page: &mut Page<BindingView>| {
+            if let Target::Queue(name) = &target
+                && after == 0
+            {
+                page.add(machine.queue(vhost, name).map(|_| view(vhost, default_binding(name))));
+            }
+            add_declared(page, vhost, machine.bindings_to(vhost, &target, after))
         })
-        .await
     }
 
     pub async fn bind(&self, vhost: &VhostName, spec: BindingSpec) -> Result<(), Error> {

@@ -1,23 +1,39 @@
 //! Listing, declaring and deleting exchanges.
 
+use std::ops::ControlFlow;
+
 use warren_core::effect::Change;
 use warren_core::error::Cause;
 use warren_core::spec::{DeleteConditions, ExchangeSpec};
 use warren_core::view::ExchangeView;
-use warren_core::{Error, ExchangeName, Resource, VhostName, operation};
+use warren_core::{Error, ExchangeName, Machine, Resource, VhostName, operation};
 
-use super::{Admin, ListRange, VhostScope};
+use super::{Admin, ListRange, Page, Rows, VhostScope};
 use crate::names::check_new_exchange;
+
+/// The place is `None` at the start, because the empty name is that of the default exchange, which comes first.
+fn read_exchanges(
+    machine: &Machine,
+    vhost: &VhostName,
+    after: Option<ExchangeName>,
+    page: &mut Page<ExchangeView>,
+) -> ControlFlow<Option<ExchangeName>> {
+    let Some(after) = after else {
+        return page.fill(machine.all_exchanges_in(vhost).map(|view| (Some(view.spec.name.clone()), Some(view))));
+    };
+    let later = machine.exchanges_in(vhost, &after);
+    page.fill(later.map(|spec| (Some(spec.name.clone()), machine.exchange(vhost, &spec.name))))
+}
 
 impl Admin {
     /// Lists exchanges, with the default exchange of each virtual host.
-    pub async fn exchanges(&self, scope: &VhostScope) -> Result<Vec<ExchangeView>, Error> {
-        self.gather(scope, |machine, vhost| machine.all_exchanges_in(vhost).collect()).await
+    pub fn exchanges(&self, scope: &VhostScope) -> Result<Rows<ExchangeView>, Error> {
+        self.list(scope, read_exchanges)
     }
 
     /// Lists some exchanges, without the default exchange.
     pub async fn exchange_page(&self, vhost: &VhostName, range: ListRange) -> Result<Vec<ExchangeSpec>, Error> {
-        self.read_vhost(vhost, move |machine, vhost| {
+        self.read_page(vhost, move |machine, vhost| {
             machine.exchanges_in(vhost, &range.after).take(range.limit).cloned().collect()
         })
         .await

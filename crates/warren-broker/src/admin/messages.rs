@@ -68,6 +68,9 @@ impl Admin {
         self.broker.permission_cache(&self.login, vhost.clone()).check(Right::Read, ResourceKind::Queue, &queue)?;
         let from: u128 = place_of("page_token", page_token)?.unwrap_or(0);
         let count = count.min(BROWSED_MESSAGES);
+        // With one browse at a time, a store never waits behind a line of them. Nor does this query wait behind more
+        // than one page of a list, since those take turns too.
+        let _turn = self.broker.read_turns.browse.lock().await;
         // Browsing reads the disk, where the changes that were last taken from the machine must have arrived.
         let paused = self.broker.node.group().pause_stores().await;
         let browse = move |machine: &Machine| {

@@ -9,11 +9,15 @@ mod definitions;
 mod exchanges;
 mod messages;
 mod overview;
+mod paging;
 mod policies;
 mod queues;
+mod row_size;
+mod totals;
 mod users;
 mod vhosts;
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use warren_core::command::Administration;
@@ -27,11 +31,17 @@ pub use cluster::{ClusterStatus, MemberStatus};
 pub use definitions::{ClusterExport, Export, Import};
 pub use messages::{BROWSED_MESSAGES, BrowsedPage, RedriveProgress, RedriveSelection};
 pub use overview::{Churn, Overview};
+pub use paging::Rows;
+pub(crate) use paging::{Page, ReadTurns, VhostWalk};
 pub use policies::{Parameters, PolicyView};
+pub(crate) use queues::read_queues;
+pub use totals::{QueueTotals, TrafficTotals};
 pub use users::{NewUser, Password, PermissionsView};
 pub use vhosts::VhostView;
 
 use crate::{Broker, CallSession, Login};
+use paging::rows_of;
+use row_size::Row;
 
 /// The broker as one logged-in user may administer it. Each method checks that user's tags and permissions.
 #[derive(Clone)]
@@ -55,6 +65,11 @@ pub struct ListRange {
     /// The name after which the part begins. Empty means from the start.
     pub after: String,
     pub limit: usize,
+}
+
+/// Whether a virtual host is in the lists of a user who may be [confined](Admin::confined_user).
+fn is_visible(machine: &Machine, vhost: &str, confined: Option<&UserName>) -> bool {
+    confined.is_none_or(|user| machine.access().permissions(vhost, user).is_some())
 }
 
 impl Broker {
@@ -100,29 +115,41 @@ impl Admin {
         self.has_role(UserTag::Monitoring)
     }
 
-    fn vhost_names(&self, scope: &VhostScope) -> Result<Vec<VhostName>, Error> {
+    /// The user whose own virtual hosts and connections are all that it sees. `None` if it sees everything.
+    fn confined_user(&self) -> Option<UserName> {
+        (!self.sees_everything()).then(|| self.user_name().clone())
+    }
+
+    fn walk(&self, scope: &VhostScope) -> Result<VhostWalk, Error> {
         if let VhostScope::Only(vhost) = scope {
             self.check_visible(vhost)?;
-            return Ok(vec![vhost.clone()]);
+            return Ok(VhostWalk::new(Some(vhost.clone()), |_, _| true));
         }
-        let access = self.broker.access();
-        let sees_everything = self.sees_everything();
-        let is_visible = |vhost: &&VhostName| sees_everything || access.permissions(vhost, self.user_name()).is_some();
-        Ok(access.vhost_names().filter(is_visible).cloned().collect())
+        let confined = self.confined_user();
+        Ok(VhostWalk::new(None, move |machine, vhost| is_visible(machine, vhost, confined.as_ref())))
     }
 
-    /// Copies rows from each virtual host in the scope, all at one moment.
-    async fn gather<R: Send + 'static>(
+    /// Lists rows from each virtual host in the scope.
+    fn list<K: Default + Send + 'static, R: Row>(
         &self,
         scope: &VhostScope,
-        rows: impl Fn(&Machine, &VhostName) -> Vec<R> + Send + 'static,
-    ) -> Result<Vec<R>, Error> {
-        let vhosts = self.vhost_names(scope)?;
-        let gather = move |machine: &Machine| vhosts.iter().flat_map(|vhost| rows(machine, vhost)).collect::<Vec<R>>();
-        Ok(self.broker.query(gather).await)
+        read: impl Fn(&Machine, &VhostName, K, &mut Page<R>) -> ControlFlow<K> + Send + Sync + 'static,
+    ) -> Result<Rows<R>, Error> {
+        Ok(rows_of(self.broker.pages_in(self.walk(scope)?, read)))
     }
 
-    /// Reads from one virtual host, if the user may see it.
+    /// Reads a part of a list from one virtual host, if the user may see it.
+    async fn read_page<T: Send + 'static>(
+        &self,
+        vhost: &VhostName,
+        read: impl FnOnce(&Machine, &VhostName) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        self.check_visible(vhost)?;
+        let vhost = vhost.clone();
+        Ok(self.broker.query_page(move |machine: &Machine| read(machine, &vhost)).await)
+    }
+
+    /// Reads one object from a virtual host, if the user may see it.
     async fn read_vhost<T: Send + 'static>(
         &self,
         vhost: &VhostName,

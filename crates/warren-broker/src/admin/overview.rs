@@ -1,19 +1,20 @@
 //! The totals of what a user may see.
 
-use warren_core::traffic::Meter;
-use warren_core::view::QueueView;
+use std::ops::ControlFlow;
+
+use futures::StreamExt;
 use warren_core::{Error, Machine, Name};
 
-use super::{Admin, ConnectionFilter, VhostScope};
+use super::{Admin, ConnectionFilter, Page, QueueTotals, TrafficTotals, VhostScope};
 use crate::metrics::METRICS;
 
 /// A summary of the cluster, as far as one user may see it.
 pub struct Overview {
     pub cluster_name: Option<Name>,
-    pub queues: Vec<QueueView>,
-    /// The meters whose sum is the traffic: the cluster's own, or else one for each queue that the user sees.
-    pub traffic: Vec<Meter>,
-    pub exchanges: usize,
+    pub queues: QueueTotals,
+    /// The cluster's own, or else the sum over the queues that the user sees.
+    pub traffic: TrafficTotals,
+    pub exchanges: u64,
     pub connections: usize,
     pub channels: usize,
     pub churn: Churn,
@@ -46,23 +47,40 @@ impl Churn {
 
 impl Admin {
     pub async fn overview(&self) -> Result<Overview, Error> {
-        let scope = VhostScope::Visible;
-        let queues = self.queues(&scope).await?;
-        let connections = self.connections(ConnectionFilter::default()).await?;
-        let exchanges = self.gather(&scope, |machine, vhost| vec![1 + machine.exchanges_in(vhost, "").count()]).await?;
-        let traffic = if self.sees_everything() {
-            self.broker.query(|machine: &Machine| vec![*machine.traffic()]).await
-        } else {
-            queues.iter().map(|queue| queue.traffic).collect()
-        };
-        Ok(Overview {
+        let mut overview = Overview {
             cluster_name: self.broker.cluster_name(),
-            queues,
-            traffic,
-            exchanges: exchanges.iter().sum(),
-            connections: connections.len(),
-            channels: connections.iter().map(|connection| connection.channels).sum(),
+            queues: QueueTotals::default(),
+            traffic: TrafficTotals::default(),
+            exchanges: 0,
+            connections: 0,
+            channels: 0,
             churn: Churn::current(),
-        })
+        };
+        let now_ms = self.broker.now_ms();
+        let sees_everything = self.sees_everything();
+        if sees_everything {
+            let meter = self.broker.query(|machine: &Machine| *machine.traffic()).await;
+            overview.traffic.count(&meter, now_ms);
+        }
+        let mut queues = self.queues(&VhostScope::Visible)?;
+        while let Some(queue) = queues.next().await {
+            overview.queues.count(&queue);
+            if !sees_everything {
+                overview.traffic.count(&queue.traffic, now_ms);
+            }
+        }
+        let mut connections = self.connections(ConnectionFilter::default())?;
+        while let Some(connection) = connections.next().await {
+            overview.connections += 1;
+            overview.channels += connection.channels;
+        }
+        let mut exchange_counts = self.list(&VhostScope::Visible, |machine, vhost, (): (), page: &mut Page<u64>| {
+            page.add(Some(machine.exchange_count(vhost)));
+            ControlFlow::Continue(())
+        })?;
+        while let Some(count) = exchange_counts.next().await {
+            overview.exchanges += count;
+        }
+        Ok(overview)
     }
 }

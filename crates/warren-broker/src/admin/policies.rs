@@ -1,11 +1,13 @@
 //! Policies and global parameters, which policymakers may change.
 
+use std::ops::ControlFlow;
+
 use warren_core::command::Administration;
 use warren_core::effect::Change;
 use warren_core::spec::{Policy, UserTag};
 use warren_core::{Error, Machine, Name, VhostName};
 
-use super::{Admin, ListRange, VhostScope};
+use super::{Admin, ListRange, Page, Rows, VhostScope};
 
 /// A policy, with its name and its virtual host.
 #[derive(Clone, Debug)]
@@ -32,7 +34,7 @@ impl Parameters {
     }
 }
 
-pub(super) fn policies_in(machine: &Machine, vhost: &VhostName, after: &str) -> impl Iterator<Item = PolicyView> {
+fn policies_in(machine: &Machine, vhost: &VhostName, after: &str) -> impl Iterator<Item = PolicyView> {
     machine.policies_in(vhost, after).map(move |(name, policy)| PolicyView {
         vhost: vhost.clone(),
         name: name.clone(),
@@ -40,13 +42,22 @@ pub(super) fn policies_in(machine: &Machine, vhost: &VhostName, after: &str) -> 
     })
 }
 
+pub(super) fn read_policies(
+    machine: &Machine,
+    vhost: &VhostName,
+    after: Name,
+    page: &mut Page<PolicyView>,
+) -> ControlFlow<Name> {
+    page.fill(policies_in(machine, vhost, &after).map(|view| (view.name.clone(), Some(view))))
+}
+
 impl Admin {
-    pub async fn policies(&self, scope: &VhostScope) -> Result<Vec<PolicyView>, Error> {
-        self.gather(scope, |machine, vhost| policies_in(machine, vhost, "").collect()).await
+    pub fn policies(&self, scope: &VhostScope) -> Result<Rows<PolicyView>, Error> {
+        self.list(scope, read_policies)
     }
 
     pub async fn policy_page(&self, vhost: &VhostName, range: ListRange) -> Result<Vec<PolicyView>, Error> {
-        self.read_vhost(vhost, move |machine, vhost| {
+        self.read_page(vhost, move |machine, vhost| {
             policies_in(machine, vhost, &range.after).take(range.limit).collect()
         })
         .await

@@ -1,22 +1,33 @@
 //! Listing, declaring, changing and deleting queues.
 
+use std::ops::ControlFlow;
+
 use warren_core::command::QueueChange;
 use warren_core::effect::Change;
 use warren_core::error::Cause;
 use warren_core::spec::{DeleteConditions, PurgeScope, QueueSpec};
 use warren_core::view::QueueView;
-use warren_core::{Error, QueueName, Resource, VhostName, operation};
+use warren_core::{Error, Machine, QueueName, Resource, VhostName, operation};
 
-use super::{Admin, ListRange, VhostScope};
+use super::{Admin, ListRange, Page, Rows, VhostScope};
 use crate::names::check_new_queue;
 
+pub(crate) fn read_queues(
+    machine: &Machine,
+    vhost: &VhostName,
+    after: QueueName,
+    page: &mut Page<QueueView>,
+) -> ControlFlow<QueueName> {
+    page.fill(machine.queues_in(vhost, &after).map(|queue| (queue.spec.name.clone(), Some(queue))))
+}
+
 impl Admin {
-    pub async fn queues(&self, scope: &VhostScope) -> Result<Vec<QueueView>, Error> {
-        self.gather(scope, |machine, vhost| machine.queues_in(vhost, "").collect()).await
+    pub fn queues(&self, scope: &VhostScope) -> Result<Rows<QueueView>, Error> {
+        self.list(scope, read_queues)
     }
 
     pub async fn queue_page(&self, vhost: &VhostName, range: ListRange) -> Result<Vec<QueueView>, Error> {
-        self.read_vhost(vhost, move |machine, vhost| machine.queues_in(vhost, &range.after).take(range.limit).collect())
+        self.read_page(vhost, move |machine, vhost| machine.queues_in(vhost, &range.after).take(range.limit).collect())
             .await
     }
 

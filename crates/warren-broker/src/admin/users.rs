@@ -1,5 +1,7 @@
 //! Users and their permissions, which only administrators may see or change.
 
+use std::ops::ControlFlow;
+
 use warren_core::command::Administration;
 use warren_core::effect::Change;
 use warren_core::error::Cause;
@@ -7,7 +9,7 @@ use warren_core::limits::PASSWORD_BYTES;
 use warren_core::spec::{PasswordHash, Permissions, User, UserTag};
 use warren_core::{Access, Error, ErrorKind, Name, UserName, VhostName};
 
-use super::{Admin, ListRange, VhostScope};
+use super::{Admin, ListRange, Page, Rows, VhostScope, rows_of};
 use crate::Broker;
 
 /// A user's password, as a client gives it. It has no `Debug`, so that it cannot reach the log.
@@ -52,12 +54,21 @@ pub struct PermissionsView {
     pub permissions: Permissions,
 }
 
-pub(super) fn permissions_in(access: &Access, vhost: &VhostName, after: &str) -> impl Iterator<Item = PermissionsView> {
+fn permissions_in(access: &Access, vhost: &VhostName, after: &str) -> impl Iterator<Item = PermissionsView> {
     access.permissions_in(vhost, after).map(move |(user, permissions)| PermissionsView {
         vhost: vhost.clone(),
         user: user.clone(),
         permissions: permissions.clone(),
     })
+}
+
+pub(super) fn read_permissions(
+    access: &Access,
+    vhost: &VhostName,
+    after: UserName,
+    page: &mut Page<PermissionsView>,
+) -> ControlFlow<UserName> {
+    page.fill(permissions_in(access, vhost, &after).map(|view| (view.user.clone(), Some(view))))
 }
 
 impl Admin {
@@ -66,18 +77,24 @@ impl Admin {
         self.broker.access().user(self.user_name()).map(|user| user.tags.clone())
     }
 
-    pub fn users(&self) -> Result<Vec<User>, Error> {
-        Ok(self.administrators_access()?.users("").cloned().collect())
+    pub fn users(&self) -> Result<Rows<User>, Error> {
+        Ok(self.users_where(self.administrators_access()?, |_, _| true))
+    }
+
+    pub(super) fn users_where(&self, access: Access, is_wanted: fn(&Access, &User) -> bool) -> Rows<User> {
+        rows_of(self.broker.pages(UserName::default(), move |_, after: UserName, page: &mut Page<User>| {
+            let row = |user: &User| is_wanted(&access, user).then(|| user.clone());
+            page.fill(access.users(&after).map(|user| (user.name.clone(), row(user))))
+        }))
     }
 
     pub fn user_page(&self, range: ListRange) -> Result<Vec<User>, Error> {
         Ok(self.administrators_access()?.users(&range.after).take(range.limit).cloned().collect())
     }
 
-    pub fn users_without_permissions(&self) -> Result<Vec<User>, Error> {
+    pub fn users_without_permissions(&self) -> Result<Rows<User>, Error> {
         let access = self.administrators_access()?;
-        let has_none = |user: &&User| access.vhost_names().all(|vhost| access.permissions(vhost, &user.name).is_none());
-        Ok(access.users("").filter(has_none).cloned().collect())
+        Ok(self.users_where(access, |access, user| access.permissions_of(&user.name).next().is_none()))
     }
 
     pub fn user(&self, name: &UserName) -> Result<User, Error> {
@@ -111,10 +128,23 @@ impl Admin {
         Ok(())
     }
 
-    pub fn permissions(&self, scope: &VhostScope) -> Result<Vec<PermissionsView>, Error> {
-        let access = self.administrators_access()?;
-        let vhosts = self.vhost_names(scope)?;
-        Ok(vhosts.iter().flat_map(|vhost| permissions_in(&access, vhost, "")).collect())
+    pub fn permissions(&self, scope: &VhostScope) -> Result<Rows<PermissionsView>, Error> {
+        self.require(UserTag::Administrator)?;
+        self.list(scope, |machine, vhost, after: UserName, page| read_permissions(machine.access(), vhost, after, page))
+    }
+
+    /// Lists a user's permissions, by virtual host.
+    pub fn permissions_of(&self, name: &UserName) -> Result<Rows<PermissionsView>, Error> {
+        let user = self.user(name)?.name;
+        self.list(&VhostScope::Visible, move |machine, vhost, (): (), page: &mut Page<PermissionsView>| {
+            let found = machine.access().permissions(vhost, &user).cloned();
+            page.add(found.map(|permissions| PermissionsView {
+                vhost: vhost.clone(),
+                user: user.clone(),
+                permissions,
+            }));
+            ControlFlow::Continue(())
+        })
     }
 
     /// Lists some of the permissions in a virtual host, by user.

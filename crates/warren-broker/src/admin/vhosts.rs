@@ -1,54 +1,82 @@
 //! Virtual hosts and their limits.
 
+use std::ops::ControlFlow;
+
+use futures::StreamExt;
 use warren_core::command::Administration;
 use warren_core::effect::Change;
 use warren_core::error::Cause;
 use warren_core::spec::{Permissions, UserTag, VhostLimit, VhostSpec};
-use warren_core::view::QueueView;
-use warren_core::{Error, Machine, VhostName};
+use warren_core::{Error, Machine, QueueName, VhostName};
 
-use super::{Admin, ListRange, VhostScope};
+use super::{Admin, ListRange, Page, QueueTotals, Rows, VhostScope, is_visible, rows_of};
 
-/// A virtual host, with its queues.
+/// A virtual host, with the totals of its queues.
 #[derive(Clone, Debug)]
 pub struct VhostView {
     pub spec: VhostSpec,
-    pub queues: Vec<QueueView>,
+    pub queues: QueueTotals,
 }
 
-fn view(machine: &Machine, vhost: &VhostName) -> Option<VhostView> {
-    Some(VhostView { spec: machine.vhost(vhost)?.clone(), queues: machine.queues_in(vhost, "").collect() })
+/// Adds a virtual host's one row, once all its queues are counted. The place holds the totals so far.
+fn read_view(
+    machine: &Machine,
+    vhost: &VhostName,
+    (after, mut totals): (QueueName, QueueTotals),
+    page: &mut Page<VhostView>,
+) -> ControlFlow<(QueueName, QueueTotals)> {
+    for queue in machine.queues_in(vhost, &after) {
+        totals.count(&queue);
+        page.add(None);
+        if page.is_full() {
+            return ControlFlow::Break((queue.spec.name.clone(), totals));
+        }
+    }
+    page.add(machine.vhost(vhost).map(|spec| VhostView { spec: spec.clone(), queues: totals }));
+    ControlFlow::Continue(())
+}
+
+pub(super) fn read_spec(machine: &Machine, vhost: &VhostName, (): (), page: &mut Page<VhostSpec>) -> ControlFlow<()> {
+    page.add(machine.vhost(vhost).cloned());
+    ControlFlow::Continue(())
 }
 
 impl Admin {
     /// Lists the virtual hosts that the user may see.
-    pub async fn vhosts(&self) -> Result<Vec<VhostView>, Error> {
+    pub fn vhosts(&self) -> Result<Rows<VhostView>, Error> {
         self.require(UserTag::Management)?;
-        self.gather(&VhostScope::Visible, |machine, vhost| Vec::from_iter(view(machine, vhost))).await
+        self.list(&VhostScope::Visible, read_view)
     }
 
     /// Lists some of the virtual hosts that the user may see.
     pub async fn vhost_page(&self, range: ListRange) -> Result<Vec<VhostSpec>, Error> {
         self.require(UserTag::Management)?;
-        let sees_everything = self.sees_everything();
-        let user = self.user_name().clone();
-        let read = move |machine: &Machine| {
-            let is_visible =
-                |spec: &&VhostSpec| sees_everything || machine.access().permissions(&spec.name, &user).is_some();
-            machine.vhosts(&range.after).filter(is_visible).take(range.limit).cloned().collect::<Vec<_>>()
-        };
-        Ok(self.broker.query(read).await)
+        let confined = self.confined_user();
+        let start = VhostName::from(range.after);
+        let pages = self.broker.pages(start, move |machine, after: VhostName, page: &mut Page<VhostSpec>| {
+            let row = |spec: &VhostSpec| is_visible(machine, &spec.name, confined.as_ref()).then(|| spec.clone());
+            page.fill(machine.vhosts(&after).map(|spec| (spec.name.clone(), row(spec))))
+        });
+        let mut rows = rows_of(pages);
+        let mut specs = Vec::new();
+        while specs.len() < range.limit
+            && let Some(spec) = rows.next().await
+        {
+            specs.push(spec);
+        }
+        Ok(specs)
     }
 
     /// Lists virtual hosts as they were declared, which includes their limits.
-    pub async fn vhost_specs(&self, scope: &VhostScope) -> Result<Vec<VhostSpec>, Error> {
+    pub fn vhost_specs(&self, scope: &VhostScope) -> Result<Rows<VhostSpec>, Error> {
         self.require(UserTag::Management)?;
-        self.gather(scope, |machine, vhost| Vec::from_iter(machine.vhost(vhost).cloned())).await
+        self.list(scope, read_spec)
     }
 
     pub async fn vhost(&self, name: &VhostName) -> Result<VhostView, Error> {
         self.require(UserTag::Administrator)?;
-        self.read_vhost(name, view).await?.ok_or_else(|| Cause::UnknownVhost(name.clone()).into())
+        let mut found = self.list(&VhostScope::Only(name.clone()), read_view)?;
+        found.next().await.ok_or_else(|| Cause::UnknownVhost(name.clone()).into())
     }
 
     /// Creates or updates a virtual host, with its limits.

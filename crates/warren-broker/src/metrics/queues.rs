@@ -1,12 +1,18 @@
 //! The series of queues. Only the leader reports them, so that a sum over the nodes counts each once.
 
-use prometheus::{Gauge, GaugeVec, IntCounterVec, Opts, Registry};
+use std::fmt::Write;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use prometheus::{Gauge, Registry};
 use warren_core::traffic::Flow;
 use warren_core::view::QueueView;
 
 use super::registered;
+use crate::Broker;
+use crate::admin::{Page, QueueTotals, VhostWalk, read_queues};
 
-const LABELS: [&str; 2] = ["vhost", "queue"];
 const COARSE: &[&str] = &["queue_coarse_metrics"];
 const FINE: &[&str] = &["queue_metrics"];
 
@@ -68,44 +74,150 @@ const FLOWS: [(&str, &str, Flow); 4] = [
     ("rabbitmq_queue_messages_acked_total", "Messages acked", Flow::Acked),
 ];
 
-pub(super) struct Queues<'a> {
-    pub registry: &'a Registry,
-    pub queues: &'a [QueueView],
-    pub now_ms: u64,
+/// All queues together.
+#[derive(Default)]
+pub(super) struct Summary {
+    pub totals: QueueTotals,
+    levels: [f64; LEVELS.len()],
 }
 
-impl Queues<'_> {
-    pub fn report_totals(&self) {
-        for level in &LEVELS {
-            let total = self.queues.iter().map(|queue| (level.read)(queue, self.now_ms)).fold(0.0, level.combine);
-            registered(self.registry, Gauge::new(level.name, level.help)).set(total);
-        }
-    }
-
-    pub fn report_each(&self) {
-        LEVELS.iter().for_each(|level| self.report_level(level.name, level));
-        for (name, help, flow) in FLOWS {
-            let series = registered(self.registry, IntCounterVec::new(Opts::new(name, help), &LABELS));
-            for queue in self.queues {
-                series.with_label_values(&[queue.vhost.as_str(), queue.spec.name.as_str()]).inc_by(queue.traffic[flow]);
+impl Summary {
+    pub async fn read(broker: &Arc<Broker>) -> Self {
+        let mut pages = broker.pages(0, |machine, after: u64, page: &mut Page<QueueView>| {
+            page.fill(machine.queues_after(after).map(|(number, queue)| (number, Some(queue))))
+        });
+        let mut summary = Self::default();
+        while let Some(queues) = pages.next().await {
+            let now_ms = broker.now_ms();
+            for queue in &queues {
+                summary.totals.count(queue);
+                for (total, level) in summary.levels.iter_mut().zip(&LEVELS) {
+                    *total = (level.combine)(*total, (level.read)(queue, now_ms));
+                }
             }
         }
+        summary
     }
 
-    pub fn report_families(&self, families: &[String]) {
-        for level in
-            LEVELS.iter().filter(|level| families.iter().any(|family| level.families.contains(&family.as_str())))
-        {
-            self.report_level(&level.name.replacen('_', "_detailed_", 1), level);
+    pub fn report(&self, registry: &Registry) {
+        for (total, level) in self.levels.iter().zip(&LEVELS) {
+            registered(registry, Gauge::new(level.name, level.help)).set(*total);
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Reading {
+    Level(fn(&QueueView, u64) -> f64),
+    Flow(Flow),
+}
+
+/// One name with a series for each queue. Its lines must stand together, so each takes its own pass over the queues.
+pub(super) struct Series {
+    name: String,
+    /// Taken with the first line. A name with no series is left out.
+    help: Option<&'static str>,
+    reading: Reading,
+}
+
+impl Series {
+    fn of_level(name: String, level: &Level) -> Self {
+        Self { name, help: Some(level.help), reading: Reading::Level(level.read) }
+    }
+
+    /// Those of `/metrics/per-object`.
+    pub fn all() -> Vec<Self> {
+        let levels = LEVELS.iter().map(|level| Self::of_level(level.name.into(), level));
+        let flows =
+            FLOWS.map(|(name, help, flow)| Self { name: name.into(), help: Some(help), reading: Reading::Flow(flow) });
+        levels.chain(flows).collect()
+    }
+
+    /// Those of `/metrics/detailed` that are in one of RabbitMQ's families.
+    pub fn detailed(families: &[String]) -> Vec<Self> {
+        let wanted =
+            LEVELS.iter().filter(|level| families.iter().any(|family| level.families.contains(&family.as_str())));
+        wanted.map(|level| Self::of_level(level.name.replacen('_', "_detailed_", 1), level)).collect()
+    }
+
+    /// The text, a page at a time. The queues go by name, so one that is declared anew meanwhile is not there twice.
+    pub fn text(mut self, broker: Arc<Broker>, vhosts: VhostWalk) -> BoxStream<'static, String> {
+        let pages = broker.pages_in(vhosts, read_queues);
+        pages.map(move |queues| self.write(&queues, broker.now_ms())).boxed()
+    }
+
+    /// Writes what the library's encoder would. That needs each series as an object, which costs many times more.
+    fn write(&mut self, queues: &[QueueView], now_ms: u64) -> String {
+        let name = &self.name;
+        let mut text = String::new();
+        for queue in queues {
+            let (kind, value) = match self.reading {
+                Reading::Level(read) => ("gauge", read(queue, now_ms)),
+                Reading::Flow(flow) => ("counter", queue.traffic[flow] as f64),
+            };
+            if let Some(help) = self.help.take() {
+                writeln!(text, "# HELP {name} {help}\n# TYPE {name} {kind}").ok();
+            }
+            text.push_str(name);
+            text.push_str("{queue=\"");
+            push_escaped(&mut text, &queue.spec.name);
+            text.push_str("\",vhost=\"");
+            push_escaped(&mut text, &queue.vhost);
+            writeln!(text, "\"}} {value}").ok();
+        }
+        text
+    }
+}
+
+fn push_escaped(text: &mut String, label: &str) {
+    for character in label.chars() {
+        match character {
+            '\\' => text.push_str("\\\\"),
+            '"' => text.push_str("\\\""),
+            '\n' => text.push_str("\\n"),
+            plain => text.push(plain),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use prometheus::{GaugeVec, Opts, TextEncoder};
+    use warren_core::spec::QueueSpec;
+
+    use super::*;
+
+    fn queue(name: &str, ready: u64) -> QueueView {
+        QueueView {
+            vhost: "a\"host".into(),
+            spec: Arc::new(QueueSpec { name: name.into(), ..QueueSpec::default() }),
+            policy: None,
+            ready,
+            ready_bytes: 0,
+            unacked: 0,
+            unacked_bytes: 0,
+            persistent: 0,
+            delayed: 0,
+            held_letters: 0,
+            held_letter_bytes: 0,
+            waiting_since_ms: None,
+            consumers: 0,
+            traffic: Default::default(),
         }
     }
 
-    fn report_level(&self, name: &str, level: &Level) {
-        let series = registered(self.registry, GaugeVec::new(Opts::new(name, level.help), &LABELS));
-        for queue in self.queues {
-            series
-                .with_label_values(&[queue.vhost.as_str(), queue.spec.name.as_str()])
-                .set((level.read)(queue, self.now_ms));
+    #[test]
+    fn pages_join_to_the_text_of_the_librarys_encoder() {
+        let queues = [queue("a\\b", 0), queue("line\nbreak", 12_345_678_901), queue("é \"quoted\"", 3)];
+        let level = &LEVELS[1];
+        let registry = Registry::new();
+        let gauges = registered(&registry, GaugeVec::new(Opts::new(level.name, level.help), &["vhost", "queue"]));
+        for queue in &queues {
+            gauges.with_label_values(&[queue.vhost.as_str(), queue.spec.name.as_str()]).set(queue.ready as f64);
         }
+        let mut series = Series::of_level(level.name.into(), level);
+        let pages = [&queues[..0], &queues[..2], &queues[2..]].map(|page| series.write(page, 0));
+        assert_eq!(pages[0], "");
+        assert_eq!(pages.concat(), TextEncoder::new().encode_to_string(&registry.gather()).unwrap());
     }
 }

@@ -1,34 +1,38 @@
 //! What is read from the replica at each scrape. It is all local, and works without a majority.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
 use prometheus::{Gauge, IntCounter, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
-use warren_core::view::QueueView;
-use warren_core::{Machine, NodeId};
+use warren_core::Machine;
 
-use super::queues::Queues;
+use super::queues::{Series, Summary};
 use super::traffic::SIZES;
 use super::{METRICS, registered};
+use crate::admin::VhostWalk;
 use crate::rabbitmq::{self, node_name};
 use crate::{Broker, NodeReport, Role, VERSION};
 
-/// What a scrape needs of the machine, taken at one moment.
+/// The totals that a scrape needs of the machine.
 struct Readings {
-    queues: Vec<QueueView>,
+    queues: Summary,
     /// Those on this node.
     consumers: u64,
     unrouted: u64,
 }
 
 impl Readings {
-    fn take(machine: &Machine, node: NodeId) -> Self {
-        let own = machine.connections().filter(|connection| connection.node == node);
-        let channels = own.flat_map(|connection| machine.channels_of(connection.id));
-        Self {
-            queues: machine.queues().collect(),
-            consumers: channels.map(|channel| channel.consumers as u64).sum(),
-            unrouted: machine.unrouted_messages(),
+    async fn take(broker: &Arc<Broker>) -> Self {
+        let node = broker.node_id();
+        let mut channels = broker.channels_where(move |connection| connection.node == node);
+        let mut consumers = 0;
+        while let Some(channel) = channels.next().await {
+            consumers += channel.consumers as u64;
         }
+        let queues = Summary::read(broker).await;
+        Self { queues, consumers, unrouted: broker.query(Machine::unrouted_messages).await }
     }
 }
 
@@ -67,34 +71,48 @@ fn report_builds(registry: &Registry, members: &[NodeReport]) {
 }
 
 impl Broker {
-    /// The series, in Prometheus's text format. With many queues, writing them takes a thread of its own.
-    pub async fn scrape(self: Arc<Self>, endpoint: Endpoint) -> prometheus::Result<String> {
-        let node = self.node_id();
-        let readings = self.query(move |machine| Readings::take(machine, node)).await;
-        let written = tokio::task::spawn_blocking(move || self.write_series(&endpoint, &readings)).await;
-        written.map_err(|error| prometheus::Error::Msg(error.to_string()))?
+    /// The series, in Prometheus's text format. Those of single queues are read as the pieces are taken.
+    pub async fn scrape(self: Arc<Self>, endpoint: Endpoint) -> prometheus::Result<BoxStream<'static, String>> {
+        let is_leading = self.node.group().is_leading();
+        let (mut of_queues, vhosts) = match &endpoint {
+            Endpoint::Aggregated => (Vec::new(), BTreeSet::new()),
+            Endpoint::PerObject => (Series::all(), BTreeSet::new()),
+            Endpoint::Detailed { families, vhosts } => {
+                (Series::detailed(families), vhosts.iter().cloned().collect::<BTreeSet<String>>())
+            }
+        };
+        if !is_leading {
+            of_queues.clear();
+        }
+        let is_detailed = matches!(endpoint, Endpoint::Detailed { .. });
+        let readings = if is_detailed { None } else { Some(Readings::take(&self).await) };
+        // The process's own series come from files, which grow with its sockets.
+        let broker = self.clone();
+        let written = tokio::task::spawn_blocking(move || broker.write_node(&endpoint, readings, is_leading)).await;
+        let of_node = written.map_err(|error| prometheus::Error::Msg(error.to_string()))??;
+        let walk = VhostWalk::new(None, move |_, vhost| vhosts.is_empty() || vhosts.contains(vhost.as_str()));
+        let of_queues = stream::iter(of_queues).flat_map(move |series| series.text(self.clone(), walk.clone()));
+        Ok(stream::iter([of_node]).chain(of_queues).boxed())
     }
 
-    fn write_series(&self, endpoint: &Endpoint, readings: &Readings) -> prometheus::Result<String> {
+    /// Writes the series whose number does not grow with the queues.
+    fn write_node(
+        &self,
+        endpoint: &Endpoint,
+        readings: Option<Readings>,
+        is_leading: bool,
+    ) -> prometheus::Result<String> {
         let registry = Registry::new();
         let encoder = TextEncoder::new();
         let mut text = String::new();
-        let all = &readings.queues;
-        let reported = if self.node.group().is_leading() { &all[..] } else { &[] };
-        let queues = Queues { registry: &registry, queues: reported, now_ms: self.now_ms() };
         self.report_identity(&registry, endpoint);
-        match endpoint {
-            Endpoint::Aggregated => queues.report_totals(),
-            Endpoint::PerObject => queues.report_each(),
-            Endpoint::Detailed { families, vhosts } => {
-                let wanted =
-                    |queue: &&QueueView| vhosts.is_empty() || vhosts.iter().any(|vhost| queue.vhost == vhost.as_str());
-                Queues { queues: &reported.iter().filter(wanted).cloned().collect::<Vec<_>>(), ..queues }
-                    .report_families(families);
+        if let Some(readings) = readings {
+            let nothing = Summary::default();
+            let reported = if is_leading { &readings.queues } else { &nothing };
+            if matches!(endpoint, Endpoint::Aggregated) {
+                reported.report(&registry);
             }
-        }
-        if !matches!(endpoint, Endpoint::Detailed { .. }) {
-            self.report_node(&registry, readings, reported.len());
+            self.report_node(&registry, &readings, reported.totals.queues);
             LazyLock::force(&METRICS);
             text = with_rabbitmqs_bounds(encoder.encode_to_string(&prometheus::gather())?);
         }
@@ -131,15 +149,16 @@ impl Broker {
         &self,
         registry: &Registry,
         Readings { queues, consumers, unrouted }: &Readings,
-        reported_queues: usize,
+        reported_queues: u64,
     ) {
         let (status, nodes) = (self.node.status(), self.node_reports());
         let (alarms, usage) = (self.local_alarms(), *self.host.usage.lock());
         let voters = || nodes.iter().filter(|node| node.role != Role::Learner);
         let lag = nodes.iter().find(|node| node.node == self.node_id()).and_then(|node| node.lag);
         let scrubbed = self.node.scrub_report();
+        let memory = self.memory().usage();
         let gauges = [
-            ("rabbitmq_queues", "Queues, on the leader", reported_queues as u64),
+            ("rabbitmq_queues", "Queues, on the leader", reported_queues),
             ("rabbitmq_consumers", "Consumers on this node", *consumers),
             ("rabbitmq_global_consumers", "Consumers on this node", *consumers),
             ("rabbitmq_erlang_uptime_seconds", "Time since the start", usage.uptime_ms / 1000),
@@ -156,6 +175,9 @@ impl Broker {
             ("rabbitmq_alarms_memory_used_watermark", "Whether this node is low on memory", alarms.memory.into()),
             ("rabbitmq_alarms_free_disk_space_watermark", "Whether this node is low on disk", alarms.disk.into()),
             ("rabbitmq_alarms_file_descriptor_limit", "There is no such alarm, but alert rules ask for it", 0),
+            ("warren_memory_held_bytes", "Bytes that wait in memory for clients", memory.held_bytes),
+            ("warren_memory_spooled_bytes", "Bytes that wait on disk for clients", memory.spooled_bytes),
+            ("warren_memory_reserved_bytes", "Large bodies on their way to the log", memory.reserved_bytes),
             ("warren_ready", "Whether this node accepts clients", self.is_ready().into()),
             ("warren_cluster_version", "The version that the cluster has switched to", self.version().0.into()),
             (
@@ -190,13 +212,9 @@ impl Broker {
                 scrubbed.found_damage.into(),
             ),
             ("warren_replica_messages_unrouted", "Delayed messages that wait in an exchange for a queue", *unrouted),
-            ("warren_replica_queues", "Queues in this node's copy of the state", queues.len() as u64),
-            ("warren_replica_messages_ready", "Their ready messages", queues.iter().map(|queue| queue.ready).sum()),
-            (
-                "warren_replica_messages_unacked",
-                "Their unacked messages",
-                queues.iter().map(|queue| queue.unacked).sum(),
-            ),
+            ("warren_replica_queues", "Queues in this node's copy of the state", queues.totals.queues),
+            ("warren_replica_messages_ready", "Their ready messages", queues.totals.ready),
+            ("warren_replica_messages_unacked", "Their unacked messages", queues.totals.unacked),
         ];
         for (name, help, value) in gauges {
             registered(registry, IntGauge::new(name, help)).set(value.try_into().unwrap_or(i64::MAX));

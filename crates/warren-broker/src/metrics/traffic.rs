@@ -15,6 +15,7 @@ pub(super) const SIZES: [f64; 8] = [1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 5e7, 1e8];
 const CONFIRM_SECONDS: [f64; 14] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
 const WAIT_SECONDS: [f64; 13] = [0.001, 0.005, 0.025, 0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0, 86400.0];
+const ENTRY_STEPS: [f64; 9] = [16.0, 64.0, 256.0, 1024.0, 4096.0, 16_384.0, 65_536.0, 262_144.0, 1_048_576.0];
 
 macro_rules! series {
     ($($field:ident: $kind:ident = $name:literal, $help:literal $(, $buckets:ident)?;)*) => {
@@ -76,6 +77,7 @@ series! {
     sizes: Histogram = "rabbitmq_message_size_bytes", "The bodies of published messages", SIZES;
     confirm_time: Histogram = "warren_confirm_seconds", "From a publish until a majority has it on disk", CONFIRM_SECONDS;
     wait_time: Histogram = "warren_queue_wait_seconds", "From a message's arrival in a queue until its delivery", WAIT_SECONDS;
+    entry_steps: Histogram = "warren_entry_steps", "The work of each applied log entry, in steps", ENTRY_STEPS;
 }
 
 /// Counts something as open until it is dropped.
@@ -123,7 +125,7 @@ impl Metrics {
     /// Counts the publishes among some commands, and returns how many there are.
     pub(crate) fn count_publishes(&self, commands: &[Command]) -> u64 {
         let publishes = commands.iter().flat_map(|command| match command {
-            Command::On(_, Request::Publish(publish)) => std::slice::from_ref(publish),
+            Command::On(_, Request::Publish(publish) | Request::StagePublish(publish)) => std::slice::from_ref(publish),
             Command::On(_, Request::Commit { publishes, .. }) => publishes,
             _ => &[],
         });

@@ -1,12 +1,14 @@
 //! Changes to virtual hosts, users, policies and parameters, and what follows from them for clients.
 
-use warren_ids::{Name, VhostName};
+use warren_ids::{ConnectionId, Name, VhostName};
 
 use super::State;
 use super::import::import;
+use super::jobs::{Task, begin_job};
 use crate::command::Administration;
-use crate::effect::Change;
+use crate::effect::{Change, Event};
 use crate::error::{Cause, Error};
+use crate::sessions::ConsumerReview;
 use crate::spec::{DEFAULT_VHOST, Permissions, User, VhostSpec, check_name};
 
 /// Makes the default virtual host and the first administrator, unless that has been done.
@@ -26,84 +28,95 @@ pub(crate) fn bootstrap(State { cx, topology, .. }: &mut State, administrator: U
     catalog.put_permissions(cx, &vhost, &user, Permissions::all()).expect("both have just been made");
 }
 
-pub(super) fn administer(state: &mut State, administration: Administration) -> Result<Change, Error> {
-    let State { cx, topology, sessions, .. } = state;
+/// Carries out a command, and answers it once all that follows from it is done.
+pub(super) fn administer(state: &mut State, requester: ConnectionId, administration: Administration) {
+    match change(state, requester, administration) {
+        Ok((change, task)) => begin_job(state, requester, change, task),
+        Err(error) => state.cx.outbox.send(requester, Event::Administered(Err(error))),
+    }
+}
+
+/// Makes the part of a change that is quick, and returns the task that does the rest.
+pub(super) fn change(
+    state: &mut State,
+    requester: ConnectionId,
+    administration: Administration,
+) -> Result<(Change, Option<Task>), Error> {
+    let State { cx, topology, sessions, imports, .. } = state;
     let catalog = &mut topology.catalog;
+    let review = |user| Some(Task::ReviewConsumers(ConsumerReview::of(Some(user))));
     catalog.advance_access_version();
-    match administration {
+    cx.charge(8);
+    let done = match administration {
         Administration::PutVhost(spec) => {
             spec.check()?;
-            Ok(catalog.set_vhost(cx, spec))
+            catalog.set_vhost(cx, spec)
         }
         Administration::DescribeVhost(mut spec) => {
             if let Some(id) = catalog.find_vhost(&spec.name) {
                 spec.max_connections = catalog.vhost(id).max_connections;
                 spec.max_queues = catalog.vhost(id).max_queues;
             }
-            administer(state, Administration::PutVhost(spec))
+            return change(state, requester, Administration::PutVhost(spec));
         }
         Administration::LimitVhost { vhost, limit, value } => {
             let id = catalog.vhost_named(&vhost)?;
             catalog.limit_vhost(cx, id, limit, value);
-            Ok(Change::Updated)
+            Change::Updated
         }
         Administration::DeleteVhost(name) => {
-            let id = catalog.vhost_named(&name)?;
-            sessions.close_where(cx, topology, |vhost, _| vhost == id, &Cause::VhostDeleted(name).into());
-            for queue in topology.catalog.queues_in(id).collect::<Vec<_>>() {
-                sessions.delete_queue(cx, topology, queue);
-            }
-            topology.catalog.delete_vhost(cx, id);
-            Ok(Change::Deleted)
+            return Ok((Change::Deleted, Some(Task::DeleteVhost(catalog.vhost_named(&name)?))));
         }
-        Administration::PutUser(user) => catalog.put_user(cx, user),
+        Administration::PutUser(user) => catalog.put_user(cx, user)?,
         Administration::PutUserTags { user: name, tags } => {
             let password = catalog.access().user(&name).and_then(|user| user.password.clone());
-            administer(state, Administration::PutUser(User { name, password, tags }))
+            return change(state, requester, Administration::PutUser(User { name, password, tags }));
         }
         Administration::DeleteUser(name) => {
             catalog.delete_user(cx, &name)?;
             sessions.close_where(cx, topology, |_, user| *user == name, &Cause::UserDeleted(name.clone()).into());
-            Ok(Change::Deleted)
+            Change::Deleted
         }
         Administration::PutPermissions { vhost, user, permissions } => {
-            let change = catalog.put_permissions(cx, &vhost, &user, permissions)?;
-            sessions.cancel_forbidden(cx, topology, &user);
-            Ok(change)
+            return Ok((catalog.put_permissions(cx, &vhost, &user, permissions)?, review(user)));
         }
         Administration::DeletePermissions { vhost, user } => {
             catalog.delete_permissions(cx, &vhost, &user)?;
-            sessions.cancel_forbidden(cx, topology, &user);
-            Ok(Change::Deleted)
+            return Ok((Change::Deleted, review(user)));
         }
         Administration::PutPolicy { vhost, name, policy } => {
             let vhost = catalog.vhost_named(&vhost)?;
-            topology.put_policy(cx, vhost, &name, policy)
+            let (change, pass) = topology.put_policy(cx, vhost, &name, policy)?;
+            return Ok((change, pass.map(Task::ApplyPolicies)));
         }
         Administration::DeletePolicy { vhost, name } => {
             let vhost = catalog.vhost_named(&vhost)?;
-            topology.delete_policy(cx, vhost, &name).map(|()| Change::Deleted)
+            return Ok((Change::Deleted, Some(Task::ApplyPolicies(topology.delete_policy(cx, vhost, &name)?))));
         }
         Administration::NameCluster(name) => {
             check_name("cluster", &name)?;
             catalog.set_cluster_name(name);
-            Ok(Change::Updated)
+            Change::Updated
         }
-        Administration::PutParameter { name, value } => catalog.put_parameter(name, value),
-        Administration::DeleteParameter(name) => catalog.delete_parameter(&name).map(|()| Change::Deleted),
-        Administration::Import(definitions, on_conflict) => import(state, definitions, on_conflict),
+        Administration::PutParameter { name, value } => {
+            cx.charge_probes(catalog.parameters().len() as u64);
+            catalog.put_parameter(name, value)?
+        }
+        Administration::DeleteParameter(name) => catalog.delete_parameter(&name).map(|()| Change::Deleted)?,
+        Administration::StageImport(part, on_conflict) => {
+            Change::Imported { kept: imports.stage(cx, topology, requester, part, on_conflict)? }
+        }
+        Administration::Import(definitions, on_conflict) => return import(state, requester, definitions, on_conflict),
         Administration::CloseConnections { connections, reason } => {
-            let reason = Error::from(Cause::ClosedByOperator(reason));
-            for id in connections {
-                sessions.close_connection(cx, topology, id, Some(reason.clone()));
-            }
-            Ok(Change::Deleted)
+            sessions.close_connections(cx, topology, connections, Some(&Cause::ClosedByOperator(reason).into()));
+            Change::Deleted
         }
         Administration::BeginConsoleLogin { user, digest } => {
-            catalog.begin_console_login(cx, &user, digest).map(|()| Change::Created)
+            catalog.begin_console_login(cx, &user, digest).map(|()| Change::Created)?
         }
         Administration::EndConsoleLogin { user, digest } => {
-            catalog.end_console_login(&user, &digest).map(|()| Change::Deleted)
+            catalog.end_console_login(&user, &digest).map(|()| Change::Deleted)?
         }
-    }
+    };
+    Ok((done, None))
 }

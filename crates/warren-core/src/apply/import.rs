@@ -1,92 +1,110 @@
-//! Importing definitions, all or nothing.
+//! Carrying out an import whose parts have all passed their checks.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
-use warren_kv::MemoryStorage;
+use warren_format::{convert, state};
+use warren_ids::ConnectionId;
 
 use super::State;
-use super::administration::administer;
-use super::requests::declare_queue;
+use super::administration::change;
+use super::jobs::{Task, run_tasks};
+use super::requests::use_queue;
 use crate::command::Administration;
 use crate::effect::Change;
 use crate::error::Error;
-use crate::ids::Caller;
-use crate::spec::{Definitions, OnConflict, QueueSpec};
+use crate::ids::{Caller, VhostId};
+use crate::sessions::ConsumerReview;
+use crate::spec::{Definition, Definitions, OnConflict};
+use crate::topology::PolicyPass;
 
-/// Rehearses on a copy of the topology, so that the very checks that could fail halfway have passed before.
-pub(super) fn import(state: &mut State, definitions: Definitions, on_conflict: OnConflict) -> Result<Change, Error> {
-    let mut rehearsal = State::load(Arc::new(MemoryStorage::default()));
-    rehearsal.cx.version = state.cx.version;
-    state.topology.copy_for_rehearsal(&mut rehearsal.cx, &mut rehearsal.topology);
-    define(&mut rehearsal, definitions.clone(), on_conflict)?;
-    define(state, definitions, on_conflict)
+/// The next item of a committed import, and the passes that its items so far call for. One pass at the end does for
+/// any number of policies or permissions.
+pub(super) struct ImportProgress {
+    import: ConnectionId,
+    part: u64,
+    item: u64,
+    policy_vhosts: BTreeSet<VhostId>,
+    has_permissions: bool,
 }
 
-fn define(state: &mut State, definitions: Definitions, on_conflict: OnConflict) -> Result<Change, Error> {
-    let Definitions {
-        vhosts,
-        limits,
-        mut users,
-        permissions,
-        policies,
-        queues,
-        exchanges,
-        bindings,
-        parameters,
-        cluster_name,
-    } = definitions;
-    let mut change = |item: String, change| administer(state, change).map_err(|error| error.within(item));
-    for vhost in vhosts {
-        change(format!("vhost '{}'", vhost.name), Administration::DescribeVhost(vhost))?;
-    }
-    for (vhost, limit, value) in limits {
-        change("vhost limit".into(), Administration::LimitVhost { vhost, limit, value })?;
-    }
-    // New administrators come first, so that they can take over from the last old one.
-    users.sort_by_key(|user| !user.can_administer());
-    for user in users {
-        change(format!("user '{}'", user.name), Administration::PutUser(user))?;
-    }
-    for (vhost, user, permissions) in permissions {
-        change(format!("permissions of '{user}'"), Administration::PutPermissions { vhost, user, permissions })?;
-    }
-    for (vhost, name, policy) in policies {
-        change(format!("policy '{name}'"), Administration::PutPolicy { vhost, name, policy })?;
-    }
-    for (name, value) in parameters {
-        change(format!("global parameter '{name}'"), Administration::PutParameter { name, value })?;
-    }
-    if let Some(name) = cluster_name {
-        change("cluster_name".into(), Administration::NameCluster(name))?;
-    }
+convert! {
+    struct ImportProgress as state::ImportProgress { import, part, item, policy_vhosts, has_permissions }
+}
 
-    let mut kept = Vec::new();
-    let mut unless_kept = |existed: bool, declared: Result<(), Error>| match declared {
-        Err(conflict) if existed && on_conflict == OnConflict::Keep => {
-            kept.push(conflict);
-            Ok(())
+/// Checks an import's last part, and commits the import.
+pub(super) fn import(
+    state: &mut State,
+    id: ConnectionId,
+    definitions: Definitions,
+    on_conflict: OnConflict,
+) -> Result<(Change, Option<Task>), Error> {
+    if !state.cx.behaviour().budgets_all_work() {
+        let kept = state.imports.check_whole(&mut state.cx, &state.topology, definitions.clone(), on_conflict)?;
+        for item in definitions.into_items() {
+            let task = define(state, id, item).unwrap_or_default();
+            run_tasks(state, &mut task.into_iter().collect());
         }
-        declared => declared,
+        return Ok((Change::Imported { kept }, None));
+    }
+    let kept = state.imports.stage(&mut state.cx, &state.topology, id, definitions, on_conflict)?;
+    state.imports.commit(id);
+    let progress =
+        ImportProgress { import: id, part: 0, item: 0, policy_vhosts: BTreeSet::new(), has_permissions: false };
+    Ok((Change::Imported { kept }, Some(Task::Import(progress))))
+}
+
+/// Goes on while the budget lasts. At the end, it returns the tasks that must follow.
+pub(super) fn continue_import(state: &mut State, progress: &mut ImportProgress) -> Option<Vec<Task>> {
+    while let Some(part) = state.imports.part(&state.cx, progress.import, progress.part) {
+        for item in part.into_items().skip(progress.item as usize) {
+            if !state.cx.may_go_on() {
+                return None;
+            }
+            state.cx.charge(4);
+            progress.item += 1;
+            match define(state, progress.import, item) {
+                Ok(Some(Task::ApplyPolicies(pass))) => progress.policy_vhosts.extend(pass.into_vhosts()),
+                Ok(Some(Task::ReviewConsumers(_))) => progress.has_permissions = true,
+                // An error is a conflict that is kept, or shows that what the item needs has been deleted since.
+                _ => {}
+            }
+        }
+        (progress.part, progress.item) = (progress.part + 1, 0);
+    }
+    state.imports.remove(&mut state.cx, progress.import);
+    let vhosts = std::mem::take(&mut progress.policy_vhosts);
+    let review = progress.has_permissions.then(|| Task::ReviewConsumers(ConsumerReview::of(None)));
+    let pass = (!vhosts.is_empty()).then(|| Task::ApplyPolicies(PolicyPass::over(vhosts)));
+    Some(review.into_iter().chain(pass).collect())
+}
+
+fn define(state: &mut State, id: ConnectionId, item: Definition) -> Result<Option<Task>, Error> {
+    let State { cx, topology, .. } = state;
+    let administration = match item {
+        Definition::Vhost(spec) => Administration::DescribeVhost(spec),
+        Definition::Limit(vhost, limit, value) => Administration::LimitVhost { vhost, limit, value },
+        Definition::User(user) => Administration::PutUser(user),
+        Definition::Permissions(vhost, user, permissions) => {
+            Administration::PutPermissions { vhost, user, permissions }
+        }
+        Definition::Policy(vhost, name, policy) => Administration::PutPolicy { vhost, name, policy },
+        Definition::Parameter(name, value) => Administration::PutParameter { name, value },
+        Definition::ClusterName(name) => Administration::NameCluster(name),
+        Definition::Exchange(vhost, spec) => {
+            return topology.declare_exchange(cx, topology.catalog.vhost_named(&vhost)?, spec).map(|()| None);
+        }
+        Definition::Queue(vhost, spec) => {
+            let vhost = topology.catalog.vhost_named(&vhost)?;
+            // There was room when it was checked, and others' queues since then must not leave the import half done.
+            let mut rules = topology.queue_rules(cx, vhost);
+            rules.max_queues = None;
+            let queue = topology.declare_queue(cx, Caller::nobody(vhost), spec, &rules)?;
+            use_queue(state, queue);
+            return Ok(None);
+        }
+        Definition::Binding(vhost, spec) => {
+            return topology.bind(cx, Caller::nobody(topology.catalog.vhost_named(&vhost)?), spec).map(|()| None);
+        }
     };
-    for (vhost, spec) in exchanges {
-        let catalog = &state.topology.catalog;
-        let vhost = catalog.vhost_named(&vhost).map_err(|error| error.within(format!("exchange '{}'", spec.name)))?;
-        let existed = catalog.find_exchange(vhost, &spec.name).is_some();
-        unless_kept(existed, state.topology.declare_exchange(&mut state.cx, vhost, spec))?;
-    }
-    for (vhost, spec) in queues {
-        let catalog = &state.topology.catalog;
-        let vhost = catalog.vhost_named(&vhost).map_err(|error| error.within(format!("queue '{}'", spec.name)))?;
-        let existed = catalog.find_queue(vhost, &spec.name).is_some();
-        unless_kept(
-            existed,
-            declare_queue(state, Caller::nobody(vhost), QueueSpec { exclusive: false, ..spec }).map(drop),
-        )?;
-    }
-    for (vhost, spec) in bindings {
-        let item = format!("binding from '{}'", spec.source);
-        let vhost = state.topology.catalog.vhost_named(&vhost).map_err(|error| error.within(&item))?;
-        state.topology.bind(&mut state.cx, Caller::nobody(vhost), spec).map_err(|error| error.within(&item))?;
-    }
-    Ok(Change::Imported { kept })
+    change(state, id, administration).map(|(_, task)| task)
 }

@@ -42,7 +42,6 @@ pub(super) fn migrate(State { cx, topology, migrate_from, .. }: &mut State) {
 
 fn migrate_first_queue(cx: &mut Context, topology: &mut Topology, from: Key) -> Option<u64> {
     let id = topology.queues.rewrite_first_from(from.item)?;
-    cx.budget.spend(topology.catalog.policy_count(topology.queues[id].vhost()));
     topology.configure_queue(cx, id);
     topology.queues.digest(cx, id);
     Some(id.0)

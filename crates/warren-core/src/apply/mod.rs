@@ -2,27 +2,35 @@
 
 mod administration;
 mod import;
+mod jobs;
 mod migration;
 mod nodes;
 mod publish;
 mod redrive;
 mod requests;
+mod transaction;
+mod turns;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use warren_format::{Convert, Version};
 use warren_kv::{Changes, Key, Storage};
 
 pub(crate) use administration::bootstrap;
+use jobs::Job;
 pub(crate) use migration::switch_to;
 pub(crate) use nodes::{end_epoch, node_up};
 pub(crate) use requests::execute;
+pub(crate) use turns::BatchShares;
 
 use crate::context::{Budget, Context};
 use crate::epochs::Epochs;
+use crate::imports::Imports;
 use crate::sessions::Sessions;
 use crate::storage::Loader;
 use crate::topology::Topology;
+use crate::turns::Turns;
 
 /// All the owners.
 pub(crate) struct State {
@@ -30,6 +38,10 @@ pub(crate) struct State {
     pub epochs: Epochs,
     pub topology: Topology,
     pub sessions: Sessions,
+    imports: Imports,
+    turns: Turns,
+    /// The administrative commands that are not yet done, in their turn.
+    jobs: VecDeque<Job>,
     /// Where the migration goes on, while there is one.
     migrate_from: Option<Key>,
 }
@@ -41,6 +53,9 @@ impl State {
             epochs: Epochs::load(&loader),
             topology: Topology::load(&loader),
             sessions: Sessions::load(&loader),
+            imports: Imports::load(&loader),
+            turns: Turns::load(&loader),
+            jobs: loader.field(|root| &root.jobs),
             migrate_from: loader.field(|root| &root.migrate_from),
             cx: Context::load(loader),
         }
@@ -53,6 +68,9 @@ impl State {
         self.epochs.store(&mut encoder);
         self.topology.store(&mut encoder);
         self.sessions.store(&mut encoder);
+        self.imports.store(&mut encoder);
+        self.turns.store(&mut encoder);
+        encoder.root.jobs = self.jobs.to_form();
         encoder.root.migrate_from = self.migrate_from.to_form();
         if self.cx.behaviour().stores_version_apart() {
             encoder.put(Key::VERSION, &self.cx.version);
@@ -60,8 +78,18 @@ impl State {
         encoder.finish()
     }
 
+    /// Whether earlier entries have left work undone.
+    fn is_busy(&self) -> bool {
+        self.topology.queues.is_busy()
+            || self.topology.catalog.is_busy()
+            || self.sessions.is_busy()
+            || self.turns.is_busy()
+            || !self.jobs.is_empty()
+            || self.migrate_from.is_some()
+    }
+
     pub fn next_deadline_ms(&self) -> Option<u64> {
-        if self.topology.queues.is_busy() || self.sessions.is_busy() || self.migrate_from.is_some() {
+        if self.is_busy() {
             return Some(self.cx.now_ms);
         }
         self.topology.queues.next_deadline_ms().into_iter().chain(self.sessions.next_deadline_ms()).min()
@@ -74,9 +102,11 @@ pub(crate) fn fire_timers(State { cx, topology, sessions, .. }: &mut State) {
     cx.within_sweep_budget(|cx| sessions.requeue_overdue(cx, topology));
     let mut allowance = Budget::SWEEP;
     while !allowance.is_spent()
+        && cx.may_go_on()
         && let Some(id) = topology.queues.take_due_timer(cx.now_ms)
     {
         allowance.spend(1);
+        cx.charge(1);
         if topology.queues[id].unused_at_ms().is_some_and(|at_ms| at_ms <= cx.now_ms) {
             sessions.delete_queue(cx, topology, id);
         } else {
@@ -87,17 +117,25 @@ pub(crate) fn fire_timers(State { cx, topology, sessions, .. }: &mut State) {
 
 /// Goes on with work that commands have left, each kind within a budget of its own so that none starves.
 pub(crate) fn sweep(state: &mut State) {
-    let kinds: [fn(&mut State); 7] = [
-        |state| state.sessions.sweep_settlements(&mut state.cx, &mut state.topology),
-        |state| state.sessions.serve_runnable(&mut state.cx, &mut state.topology),
-        |state| state.topology.queues.sweep_trash(&mut state.cx),
-        |state| state.topology.queues.forget_old_ids(&mut state.cx),
-        migration::migrate,
-        |state| state.topology.queues.retry_held_letters(&mut state.cx, &state.topology.catalog),
-        publish::route_due_messages,
+    let short = Budget::SWEEP;
+    let long = if state.cx.behaviour().budgets_all_work() { Budget::LONG_SWEEP } else { short };
+    let kinds: [(Budget, fn(&mut State)); 13] = [
+        (long, turns::take_turns),
+        (long, jobs::continue_jobs),
+        (long, |state| state.sessions.sweep_closing(&mut state.cx, &mut state.topology)),
+        (short, |state| state.topology.catalog.sweep_leftovers(&mut state.cx)),
+        (short, |state| state.sessions.sweep_abandoned(&mut state.cx)),
+        (long, |state| state.sessions.sweep_settlements(&mut state.cx, &mut state.topology)),
+        (long, |state| state.sessions.serve_runnable(&mut state.cx, &mut state.topology)),
+        (long, |state| state.sessions.wake_consumers(&mut state.cx, &mut state.topology)),
+        (short, |state| state.topology.queues.sweep_trash(&mut state.cx)),
+        (short, |state| state.topology.queues.forget_old_ids(&mut state.cx)),
+        (short, migration::migrate),
+        (short, |state| state.topology.queues.retry_held_letters(&mut state.cx, &state.topology.catalog)),
+        (short, publish::route_due_messages),
     ];
-    for work in kinds {
-        state.cx.budget = Budget::SWEEP;
+    for (budget, work) in kinds {
+        state.cx.budget.renew(budget);
         work(state);
     }
 }

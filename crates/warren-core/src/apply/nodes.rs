@@ -19,14 +19,16 @@ pub(crate) fn node_up(state: &mut State, up: &NodeUp) {
 }
 
 /// Closes the epoch's connections, which requeues their deliveries.
-pub(crate) fn end_epoch(State { cx, epochs, topology, sessions, .. }: &mut State, epoch: Epoch) {
+pub(crate) fn end_epoch(State { cx, epochs, topology, sessions, imports, .. }: &mut State, epoch: Epoch) {
     if epochs.live(epoch).is_some() {
         epochs.end(epoch);
+        imports.abandon_those_of(cx, epoch);
         sessions.close_epoch(cx, topology, epoch);
     }
 }
 
-/// The whole broker has restarted: every epoch ends, and whatever is transient is dropped.
+/// The whole broker has restarted: every epoch ends, and whatever is transient is dropped. It has no clients
+/// to hold up, so all of that goes in one entry.
 fn restart(state: &mut State) {
     let State { cx, topology, sessions, .. } = state;
     topology.queues.mark_restart();

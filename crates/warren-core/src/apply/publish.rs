@@ -1,104 +1,45 @@
-//! Publishing: one message, or a transaction's.
+//! Publishing a message.
 
 use std::sync::Arc;
 
 use warren_message::Content;
 
 use super::State;
-use crate::catalog::{Catalog, Leg, Route};
-use crate::command::{Publish, Scope, Settle, Settlement};
+use crate::catalog::{Leg, Route};
+use crate::command::Publish;
 use crate::contents::MessageMeta;
-use crate::effect::{ChannelEvent, Outcome, Reply};
+use crate::effect::{ChannelEvent, Outcome};
 use crate::error::{Cause, Error};
 use crate::ids::{Caller, QueueId};
-use crate::limits;
 use crate::queues::WhenFull;
 use crate::traffic::Flow;
 
 pub(super) fn publish(state: &mut State, caller: Caller, publish: Publish) -> Result<(), Error> {
-    let route = route_publish(&state.topology.catalog, caller, &publish.content)?;
+    let route = route_publish(state, caller, &publish.content)?;
     let outcome = send(state, caller, publish, &route);
     state.cx.outbox.send_outcome(caller.connection, caller.channel.serial, outcome);
     Ok(())
 }
 
-/// RabbitMQ routes a transaction's message when it is published, so it reaches a queue that is unbound by the commit.
-pub(super) fn note_route(state: &mut State, caller: Caller, index: u64, content: &Content) -> Result<(), Error> {
-    let route = route_publish(&state.topology.catalog, caller, content)?;
-    state.cx.budget.spend((route.steps() / 8 + route.queues.len()) as u64);
-    state.sessions.note_route(caller.channel, index, &route.queues);
-    Ok(())
-}
-
-/// Applies a transaction. Everything that can fail is checked before anything is done.
-pub(super) fn commit(
-    state: &mut State,
-    caller: Caller,
-    publishes: Vec<Publish>,
-    settles: &[Settle],
-) -> Result<Reply, Error> {
-    check_commit(state, caller, &publishes, settles)?;
-    for settle in settles {
-        // Only a tag that the transaction names twice can still be unknown, and once is enough.
-        state.sessions.apply_settlement(&mut state.cx, &mut state.topology, caller.channel, *settle).ok();
-    }
-    let mut outcomes = Vec::with_capacity(publishes.len());
-    for (index, publish) in (0..).zip(publishes) {
-        // Routing twice costs less than keeping every route of a large transaction.
-        let route = route_committed(state, caller, index, &publish.content)?;
-        outcomes.push(send(state, caller, publish, &route));
-    }
-    state.sessions.forget_routes(caller.channel);
-    if outcomes.contains(&Outcome::Refused) {
-        return Err(Cause::PartialTransaction.into());
-    }
-    Ok(Reply::Committed(outcomes))
-}
-
-fn check_commit(state: &State, caller: Caller, publishes: &[Publish], settles: &[Settle]) -> Result<(), Error> {
-    let noted = state.sessions.noted_routes(caller.channel).len();
-    let mut enqueues = 0;
-    let mut steps = 0;
-    for (index, publish) in (0..).zip(publishes) {
-        let route = route_committed(state, caller, index, &publish.content)?;
-        enqueues += route.all_queues().count();
-        steps += route.steps();
-        if enqueues.max(noted) > limits::TRANSACTION_ENQUEUES || steps > 16 * limits::TRANSACTION_ENQUEUES {
-            return Err(Cause::TransactionRoutesTooFar.into());
-        }
-    }
-    let mut rejected_bytes = 0;
-    for settle in settles {
-        state.sessions.check_settle(&state.cx, caller.channel, *settle)?;
-        if settle.settlement != Settlement::Ack && matches!(settle.scope, Scope::From(_)) {
-            rejected_bytes += state.sessions.unacked_cost(&state.cx, caller.channel, settle.tag);
-        }
-    }
-    if rejected_bytes > limits::TRANSACTION_REJECTED_BYTES {
-        return Err(Cause::TransactionRejectsTooMuch.into());
-    }
-    Ok(())
-}
-
-/// Where the transaction's publish at `index` goes: to the queues that match now, and those that matched then.
-fn route_committed(state: &State, caller: Caller, index: u64, content: &Content) -> Result<Route, Error> {
-    let mut route = route_publish(&state.topology.catalog, caller, content)?;
-    let noted = state.sessions.noted_routes(caller.channel);
-    let own = noted[noted.partition_point(|(of, _)| *of < index)..].iter().take_while(|(of, _)| *of == index);
-    route.add_queues(own.map(|(_, queue)| *queue).filter(|queue| state.topology.queues.get(*queue).is_some()));
-    Ok(route)
-}
-
-fn route_publish(catalog: &Catalog, caller: Caller, content: &Content) -> Result<Route, Error> {
+pub(super) fn route_publish(state: &State, caller: Caller, content: &Content) -> Result<Route, Error> {
+    let catalog = &state.topology.catalog;
     let exchange = catalog.exchange_to_publish_to(caller.vhost, &content.exchange)?;
-    let mut route = catalog.route(caller.vhost, exchange, content);
+    let mut route = catalog.route(&state.cx, caller.vhost, exchange, content);
     if route.cut_short() {
         return Err(Cause::TooManyBindingsFollowed(catalog.exchange_resource(caller.vhost, &content.exchange)).into());
     }
     route.bad_delay.take().map_or(Ok(route), Err)
 }
 
-fn send(state: &mut State, caller: Caller, publish: Publish, route: &Route) -> Outcome {
+pub(super) fn send(state: &mut State, caller: Caller, publish: Publish, route: &Route) -> Outcome {
+    let bytes = publish.size() as u64;
+    let outcome = send_to_route(state, caller, publish, route);
+    // Charged last, so that a large message leaves budget for its own delivery.
+    state.cx.charge_bytes(bytes);
+    outcome
+}
+
+fn send_to_route(state: &mut State, caller: Caller, publish: Publish, route: &Route) -> Outcome {
     let State { cx, topology, sessions, .. } = state;
     let Publish { content, mandatory, persistent, priority, ttl_ms, delay_ms } = publish;
     let content = Arc::new(content);
@@ -106,6 +47,7 @@ fn send(state: &mut State, caller: Caller, publish: Publish, route: &Route) -> O
     cx.budget.spend(route.steps() as u64 / 8);
     cx.traffic.count(Flow::Published, cx.now_ms);
     for address in &route.replies {
+        cx.charge(1);
         sessions.deliver_reply(cx, caller.vhost, *address, &content, meta);
     }
     topology.queues.keep_until_due(cx, route, &content, meta);
@@ -159,7 +101,11 @@ fn offer_to(
         if let Some(message_id) = message_id.as_ref().filter(|_| refused.binary_search(&queue).is_err()) {
             topology.queues.remember_id(cx, queue, message_id);
         }
-        sessions.serve(cx, topology, queue);
+        if cx.behaviour().budgets_all_work() && topology.queues[queue].cannot_keep_for_a_turn(meta) {
+            sessions.serve_past_budget(cx, topology, queue);
+        } else {
+            sessions.serve(cx, topology, queue);
+        }
         lagging += usize::from(topology.queues[queue].has_lagging_consumers());
     }
     cx.outbox.note_lagging_queues(lagging);

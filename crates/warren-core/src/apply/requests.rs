@@ -2,17 +2,18 @@
 
 use warren_ids::{ConnectionId, QueueName};
 
-use super::{State, administration, publish, redrive};
+use super::{State, administration, publish, redrive, transaction};
 use crate::command::{Command, Request};
 use crate::context::DigestCode;
 use crate::effect::{ChannelEvent, During, Event, Reply};
-use crate::error::Error;
+use crate::error::{Cause, Error};
 use crate::ids::{Caller, ChannelId, QueueId};
+use crate::limits;
 use crate::sessions::Departure;
-use crate::spec::{DeleteConditions, PurgeScope, QueueSpec, REPLY_TO, ReplyAddress};
+use crate::spec::{DeleteConditions, ExchangeSpec, PurgeScope, QueueSpec, REPLY_TO, ReplyAddress};
 
 pub(crate) fn execute(state: &mut State, id: ConnectionId, command: Command) {
-    let State { cx, topology, sessions, .. } = state;
+    let State { cx, topology, sessions, imports, .. } = state;
     let channel = |serial| ChannelId { epoch: id.epoch, serial };
     match command {
         Command::On(serial, request) => {
@@ -21,58 +22,76 @@ pub(crate) fn execute(state: &mut State, id: ConnectionId, command: Command) {
             }
         }
         Command::Open { vhost, user } => {
+            cx.charge(4);
             let opened = sessions.open_connection(cx, &topology.catalog, id, vhost, user);
             cx.outbox.send(id, opened.map_or_else(|error| Event::Closed(Some(error)), |()| Event::Opened));
         }
         Command::SetClientInfo(client) => sessions.set_client_info(id, client.into()),
-        Command::Close => sessions.close_connection(cx, topology, id, None),
-        Command::Refill(bytes) => sessions.refill(&mut topology.queues, id, bytes),
-        Command::OpenChannel(serial, number) => sessions.open_channel(cx, id, channel(serial), number),
-        Command::Administer(change) => {
-            let result = administration::administer(state, *change);
-            state.cx.outbox.send(id, Event::Administered(result));
+        Command::Close => {
+            imports.abandon(cx, id);
+            sessions.close_connections(cx, topology, vec![id], None);
         }
+        Command::Refill(bytes) => sessions.refill(cx, &mut topology.queues, id, bytes),
+        Command::OpenChannel(serial, number) => sessions.open_channel(cx, id, channel(serial), number),
+        Command::Administer(change) => administration::administer(state, id, *change),
     }
 }
 
 /// Answers a request. One that fails ends its channel.
 fn handle_request(state: &mut State, caller: Caller, request: Request) {
     let during = match &request {
-        Request::Publish(_) | Request::CheckExchange(_) | Request::NoteRoute { .. } => During::Publish,
-        Request::Settle(settle) | Request::CheckSettle(settle) => During::Settle(settle.settlement),
+        Request::Publish(_) | Request::CheckExchange(_) | Request::StagePublish(_) => During::Publish,
+        Request::Settle(settle) | Request::CheckSettle(settle) | Request::StageSettle(settle) => {
+            During::Settle(settle.settlement)
+        }
         _ => During::Call,
     };
-    let event = match answer(state, caller, request) {
-        Ok(None) => return,
-        Ok(Some(reply)) => ChannelEvent::Replied(reply),
-        Err(error) => {
-            state.cx.update_digest([caller.channel.epoch.0, caller.channel.serial.0, error.kind().digest_code()]);
-            state.sessions.close_channel(&mut state.cx, &mut state.topology, caller.channel, Departure::Chosen);
-            ChannelEvent::Failed { error, during }
+    match answer(state, caller, request) {
+        Ok(None) => {}
+        Ok(Some(reply)) => {
+            state.cx.charge(2);
+            state.cx.outbox.send_on(caller.connection, caller.channel.serial, ChannelEvent::Replied(reply));
         }
-    };
-    state.cx.outbox.send_on(caller.connection, caller.channel.serial, event);
+        Err(error) => fail(state, caller, error, during),
+    }
+}
+
+/// Routing is the one long piece of work that can end in an error.
+pub(super) fn charge_failure(state: &mut State, error: &Error) {
+    if let Cause::TooManyBindingsFollowed(_) = error.cause() {
+        state.cx.charge_probes(limits::BINDINGS_FOLLOWED as u64);
+    }
+}
+
+/// Ends a channel with an error.
+pub(super) fn fail(state: &mut State, caller: Caller, error: Error, during: During) {
+    charge_failure(state, &error);
+    state.cx.update_digest([caller.channel.epoch.0, caller.channel.serial.0, error.kind().digest_code()]);
+    state.sessions.close_channel(&mut state.cx, &mut state.topology, caller.channel, Departure::Chosen);
+    state.cx.outbox.send_on(caller.connection, caller.channel.serial, ChannelEvent::Failed { error, during });
 }
 
 /// `None` for a request that has no reply, or has sent its own.
 fn answer(state: &mut State, caller: Caller, request: Request) -> Result<Option<Reply>, Error> {
     let State { cx, topology, sessions, .. } = state;
     let Caller { channel, vhost, .. } = caller;
+    if let Some(queue) = queue_relied_on(&request).and_then(|name| topology.catalog.find_queue(vhost, name)) {
+        sessions.finish_closing_on(cx, topology, queue);
+    }
     match request {
         Request::Publish(message) => return publish::publish(state, caller, message).map(|()| None),
         Request::Settle(settle) => return sessions.settle(cx, topology, channel, settle).map(|()| None),
         Request::CheckSettle(settle) => return sessions.check_settle(cx, channel, settle).map(|()| None),
         Request::CheckExchange(name) => return topology.catalog.exchange_to_publish_to(vhost, &name).map(|_| None),
-        Request::NoteRoute { index, content } => {
-            return publish::note_route(state, caller, index, &content).map(|()| None);
-        }
+        Request::StagePublish(message) => return transaction::stage_publish(state, caller, message).map(|()| None),
+        Request::StageSettle(settle) => return sessions.stage_settle(cx, channel, settle).map(|()| None),
         Request::Consume(consume) => return sessions.consume(cx, topology, caller, *consume).map(|()| None),
         Request::Written(tag) => {
             sessions.release_written(cx, topology, channel, tag);
             return Ok(None);
         }
 
-        Request::Commit { publishes, settles } => return publish::commit(state, caller, publishes, &settles).map(Some),
+        Request::Commit { publishes, settles } => return transaction::commit(state, caller, publishes, settles),
         Request::Get { queue, auto_ack } => {
             let id = topology.accessible_queue(caller, &queue)?;
             return Ok(Some(sessions.get(cx, topology, channel, id, auto_ack)));
@@ -93,14 +112,14 @@ fn answer(state: &mut State, caller: Caller, request: Request) -> Result<Option<
 
         Request::ConsumeReplies { consumer, secret } => sessions.consume_replies(caller, consumer, secret)?,
         Request::Cancel(consumer) => sessions.cancel(cx, topology, caller, consumer),
-        Request::SharePrefetch(limit) => sessions.share_prefetch(&mut topology.queues, caller, limit),
-        Request::NotePrefetch(limit) => sessions.note_prefetch(&mut topology.queues, caller, limit),
-        Request::ChangePrefetch(limit) => sessions.change_prefetch(&mut topology.queues, channel, limit),
+        Request::SharePrefetch(limit) => sessions.share_prefetch(cx, &mut topology.queues, caller, limit),
+        Request::NotePrefetch(limit) => sessions.note_prefetch(cx, &mut topology.queues, caller, limit),
+        Request::ChangePrefetch(limit) => sessions.change_prefetch(cx, &mut topology.queues, channel, limit),
         Request::NoteMode(mode) => sessions.note_mode(channel, mode),
         Request::Recover(settled) => sessions.recover(cx, topology, channel, &settled)?,
         Request::Lease(lease_ms) => sessions.lease_out(cx, topology, caller, lease_ms)?,
         Request::ChangeQueue(change) => topology.change_queue(cx, caller, *change)?,
-        Request::DeclareExchange(spec) => topology.declare_exchange(cx, vhost, *spec)?,
+        Request::DeclareExchange(spec) => declare_exchange(state, caller, *spec)?,
         Request::InspectExchange(name) => topology.catalog.inspect_exchange(vhost, &name)?,
         Request::DeleteExchange { exchange, if_unused } => {
             topology.catalog.delete_exchange_if(
@@ -118,8 +137,26 @@ fn answer(state: &mut State, caller: Caller, request: Request) -> Result<Option<
     Ok(Some(Reply::Done))
 }
 
-pub(super) fn declare_queue(state: &mut State, caller: Caller, spec: QueueSpec) -> Result<Reply, Error> {
-    let id = state.topology.declare_queue(&mut state.cx, caller, spec)?;
+/// The queue of a request whose answer depends on that queue's consumers or owner, or says that it exists.
+fn queue_relied_on(request: &Request) -> Option<&str> {
+    match request {
+        Request::DeclareQueue(spec) => Some(&spec.name),
+        Request::Consume(consume) => Some(&consume.queue),
+        Request::InspectQueue(queue) | Request::DeleteQueue { queue, .. } => Some(queue),
+        _ => None,
+    }
+}
+
+fn declare_exchange(state: &mut State, caller: Caller, spec: ExchangeSpec) -> Result<(), Error> {
+    state.topology.catalog.finish_auto_delete(&mut state.cx, caller.vhost, &spec.name);
+    state.imports.check_exchange(&state.topology, caller.vhost, &spec)?;
+    state.topology.declare_exchange(&mut state.cx, caller.vhost, spec)
+}
+
+fn declare_queue(state: &mut State, caller: Caller, spec: QueueSpec) -> Result<Reply, Error> {
+    state.imports.check_queue(&state.cx, &state.topology, caller.vhost, &spec)?;
+    let rules = state.topology.queue_rules(&state.cx, caller.vhost);
+    let id = state.topology.declare_queue(&mut state.cx, caller, spec, &rules)?;
     if let Some(owner) = state.topology.queues[id].owner() {
         state.sessions.own_queue(owner, id);
     }
@@ -136,7 +173,7 @@ fn inspect_queue(state: &mut State, caller: Caller, name: QueueName) -> Result<R
 }
 
 /// Counts as a use of the queue, and reports it once its expired messages are gone.
-fn use_queue(State { cx, topology, sessions, .. }: &mut State, id: QueueId) -> Reply {
+pub(super) fn use_queue(State { cx, topology, sessions, .. }: &mut State, id: QueueId) -> Reply {
     topology.queues.mark_used(cx, id);
     sessions.serve(cx, topology, id);
     let queue = &topology.queues[id];

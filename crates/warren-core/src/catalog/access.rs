@@ -17,7 +17,8 @@ use crate::storage::{Record, spaces};
 pub struct Access {
     pub(super) cluster_name: Option<Name>,
     pub(super) accounts: RedBlackTreeMapSync<UserName, Account>,
-    pub(super) vhosts: RedBlackTreeSetSync<VhostName>,
+    /// Each virtual host, with the users who have permissions in it.
+    pub(super) vhosts: RedBlackTreeMapSync<VhostName, RedBlackTreeSetSync<UserName>>,
 }
 
 /// A user, with all that belongs to them.
@@ -64,11 +65,11 @@ impl Access {
     }
 
     pub fn has_vhost(&self, name: &str) -> bool {
-        self.vhosts.contains(name)
+        self.vhosts.contains_key(name)
     }
 
     pub fn vhost_names(&self) -> impl Iterator<Item = &VhostName> {
-        self.vhosts.iter()
+        self.vhosts.keys()
     }
 
     pub fn user(&self, name: &str) -> Option<&User> {
@@ -85,19 +86,35 @@ impl Access {
         logins.any(|(known, until_ms)| known == digest && now_ms < *until_ms)
     }
 
-    fn accounts_after(&self, after: &str) -> impl Iterator<Item = &Account> + use<'_> {
-        let later = (Bound::Excluded(UserName::from(after)), Bound::Unbounded);
-        self.accounts.range::<UserName, _>(later).map(|(_, account)| account)
-    }
-
     /// In the order of their names, from the first after `after`.
     pub fn users(&self, after: &str) -> impl Iterator<Item = &User> + use<'_> {
-        self.accounts_after(after).map(|account| &account.user)
+        self.accounts.range::<UserName, _>(names_after(after)).map(|(_, account)| &account.user)
     }
 
     /// In the order of the users' names, from the first after `after`.
     pub fn permissions_in(&self, vhost: &str, after: &str) -> impl Iterator<Item = (&UserName, &Permissions)> {
-        self.accounts_after(after)
-            .filter_map(move |account| Some((&account.user.name, account.permissions.get(vhost)?)))
+        let members = self.vhosts.get(vhost).map(|members| members.range::<UserName, _>(names_after(after)));
+        members.into_iter().flatten().filter_map(move |user| Some((user, self.permissions(vhost, user)?)))
     }
+
+    /// In the order of the virtual hosts' names.
+    pub fn permissions_of(&self, user: &str) -> impl Iterator<Item = (&VhostName, &Permissions)> + use<'_> {
+        self.accounts.get(user).into_iter().flat_map(|account| account.permissions.iter())
+    }
+
+    pub(super) fn add_member(&mut self, vhost: &VhostName, user: &UserName) {
+        if let Some(members) = self.vhosts.get_mut(vhost) {
+            members.insert_mut(user.clone());
+        }
+    }
+
+    pub(super) fn remove_member(&mut self, vhost: &VhostName, user: &UserName) {
+        if let Some(members) = self.vhosts.get_mut(vhost) {
+            members.remove_mut(user);
+        }
+    }
+}
+
+fn names_after(after: &str) -> (Bound<UserName>, Bound<UserName>) {
+    (Bound::Excluded(after.into()), Bound::Unbounded)
 }

@@ -1,13 +1,13 @@
 //! Bindings, from an exchange to a queue or to another exchange.
 
 use std::collections::BTreeSet;
-use std::ops::Bound;
 
 use warren_format::{convert, state};
 use warren_ids::Name;
 use warren_kv::Keyspace;
 use warren_message::Table;
 
+use super::binding_index::BindingIndex;
 use super::exchanges::check_not_default;
 use super::{Catalog, consistent_hash, headers};
 use crate::context::Context;
@@ -30,31 +30,54 @@ pub(super) struct Binding {
     pub destination: Destination,
     pub key: Name,
     pub arguments: Table,
+    /// That of its ends.
+    pub vhost: VhostId,
 }
 
 convert! {
     enum Destination as state::Destination { Queue(id), Exchange(id) }
-    struct Binding as state::Binding { source, destination, key, arguments }
+    struct Binding as state::Binding { source, destination, key, arguments; derived vhost }
 }
 
 impl Record for Binding {
     const SPACE: Keyspace = spaces::BINDINGS;
 }
 
-impl Catalog {
-    /// The exchange that a binding is from. Neither of its ends may be the default exchange.
-    pub(crate) fn binding_source(&self, vhost: VhostId, spec: &BindingSpec) -> Result<ExchangeId, Error> {
-        check_not_default(&spec.source)?;
-        if let Target::Exchange(name) = &spec.target {
-            check_not_default(name)?;
-        }
-        self.exchange_named(vhost, &spec.source)
-    }
+/// The bindings that a deleted queue or exchange has left. Nobody sees or follows them, and sweeps remove them.
+#[derive(Default)]
+pub(super) struct Leftovers {
+    pub outgoing: BindingIndex,
+    pub incoming: BTreeSet<BindingId>,
+}
 
+impl Leftovers {
+    fn any(&self) -> Option<BindingId> {
+        self.outgoing.all.keys().next_back().or(self.incoming.last()).copied()
+    }
+}
+
+/// Checks that neither end of a binding is the default exchange.
+pub(crate) fn check_binding_ends(spec: &BindingSpec) -> Result<(), Error> {
+    check_not_default(&spec.source)?;
+    match &spec.target {
+        Target::Exchange(name) => check_not_default(name),
+        Target::Queue(_) => Ok(()),
+    }
+}
+
+/// Checks a binding's key and arguments, for the kind that its source routes as.
+pub(crate) fn check_binding_for(routing: ExchangeKind, spec: &BindingSpec) -> Result<(), Error> {
+    match routing {
+        ExchangeKind::Headers => headers::check_binding(&spec.arguments),
+        ExchangeKind::ConsistentHash => consistent_hash::weight(&spec.key).map(drop),
+        ExchangeKind::Direct | ExchangeKind::Fanout | ExchangeKind::Topic | ExchangeKind::Delayed => Ok(()),
+    }
+}
+
+impl Catalog {
     fn find_binding(&self, source: ExchangeId, destination: Destination, spec: &BindingSpec) -> Option<BindingId> {
-        let with_key = self.exchanges[source].outgoing_by_key.get(&spec.key)?;
-        let candidates = with_key.range((destination, BindingId(0))..=(destination, BindingId(u64::MAX)));
-        candidates.map(|(_, id)| *id).find(|id| self.bindings[*id].arguments.equivalent(&spec.arguments))
+        let mut alike = self.exchanges[source].outgoing.alike(&spec.key, destination, &spec.arguments);
+        alike.find(|id| self.bindings[*id].arguments.equivalent(&spec.arguments))
     }
 
     /// Adds a binding, unless there is such a one.
@@ -65,19 +88,17 @@ impl Catalog {
         destination: Destination,
         spec: BindingSpec,
     ) -> Result<Change, Error> {
-        match self.exchanges[source].spec.routing() {
-            ExchangeKind::Headers => headers::check_binding(&spec.arguments)?,
-            ExchangeKind::ConsistentHash => consistent_hash::weight(&spec.key).map(|_| ())?,
-            ExchangeKind::Direct | ExchangeKind::Fanout | ExchangeKind::Topic | ExchangeKind::Delayed => {}
+        let exchange = &self.exchanges[source];
+        check_binding_for(exchange.spec.routing(), &spec)?;
+        if self.find_binding(source, destination, &spec).is_some() {
+            return Ok(Change::Updated);
         }
-        if self.find_binding(source, destination, &spec).is_none() {
-            let id = BindingId(cx.ids.next());
-            self.bindings.insert(id, Binding { source, destination, key: spec.key, arguments: spec.arguments });
-            self.index_binding(id);
-            self.digest_binding(cx, id);
-            return Ok(Change::Created);
-        }
-        Ok(Change::Updated)
+        let id = BindingId(cx.ids.next());
+        let binding = Binding { source, destination, key: spec.key, arguments: spec.arguments, vhost: exchange.vhost };
+        self.bindings.insert(id, binding);
+        self.index_binding(id);
+        self.digest_binding(cx, id);
+        Ok(Change::Created)
     }
 
     pub(crate) fn unbind(
@@ -87,90 +108,145 @@ impl Catalog {
         destination: Destination,
         spec: &BindingSpec,
     ) {
-        self.remove_bindings(cx, self.find_binding(source, destination, spec));
+        if let Some(unbound) = self.find_binding(source, destination, spec).and_then(|id| self.remove_binding(cx, id)) {
+            self.remove_leftovers(cx, unbound);
+        }
     }
 
     pub(super) fn digest_binding(&self, cx: &mut Context, id: BindingId) {
+        cx.charge(4);
         cx.digest_record(spaces::BINDINGS, id.0, self.bindings.get(id));
     }
 
-    fn view_binding(&self, id: BindingId) -> BindingSpec {
+    /// The binding with its number, unless one of its ends has been deleted.
+    fn view_binding(&self, id: BindingId) -> Option<(u64, BindingSpec)> {
         let binding = &self.bindings[id];
         let target = match binding.destination {
-            Destination::Queue(id) => Target::Queue(self.queues[&id].name.clone()),
-            Destination::Exchange(id) => Target::Exchange(self.exchanges[id].spec.name.clone()),
+            Destination::Queue(id) => Target::Queue(self.queues.get(&id)?.name.clone()),
+            Destination::Exchange(id) => Target::Exchange(self.exchanges.get(id)?.spec.name.clone()),
         };
-        let source = self.exchanges[binding.source].spec.name.clone();
-        BindingSpec { source, target, key: binding.key.clone(), arguments: binding.arguments.clone() }
+        let source = self.exchanges.get(binding.source)?.spec.name.clone();
+        Some((id.0, BindingSpec { source, target, key: binding.key.clone(), arguments: binding.arguments.clone() }))
     }
 
-    pub(crate) fn bindings_from(&self, exchange: ExchangeId) -> impl Iterator<Item = BindingSpec> {
-        self.exchanges[exchange].outgoing.keys().map(|id| self.view_binding(*id))
+    /// Oldest first, each with the number that `after` takes, as are the next two lists.
+    pub(crate) fn bindings_from(&self, exchange: ExchangeId, after: u64) -> impl Iterator<Item = (u64, BindingSpec)> {
+        let later = self.exchanges[exchange].outgoing.all.range(BindingId(after.saturating_add(1))..);
+        later.filter_map(|(id, _)| self.view_binding(*id))
     }
 
-    pub(crate) fn bindings_to(&self, vhost: VhostId, target: &Target) -> impl Iterator<Item = BindingSpec> + use<'_> {
+    pub(crate) fn bindings_to(
+        &self,
+        vhost: VhostId,
+        target: &Target,
+        after: u64,
+    ) -> impl Iterator<Item = (u64, BindingSpec)> + use<'_> {
         let ids = match target {
             Target::Queue(name) => self.find_queue(vhost, name).map(|id| &self.queues[&id].bindings),
             Target::Exchange(name) => self.find_exchange(vhost, name).map(|id| &self.exchanges[id].incoming),
         };
-        ids.into_iter().flatten().map(|id| self.view_binding(*id))
+        let later = ids.into_iter().flat_map(move |ids| ids.range(BindingId(after.saturating_add(1))..));
+        later.filter_map(|id| self.view_binding(*id))
     }
 
-    /// Oldest first, each with the number that `after` takes.
     pub(crate) fn bindings_in(&self, vhost: VhostId, after: u64) -> impl Iterator<Item = (u64, BindingSpec)> {
-        let later = self.bindings.range((Bound::Excluded(BindingId(after)), Bound::Unbounded));
-        let inside = later.filter(move |(_, binding)| self.exchanges[binding.source].vhost == vhost);
-        inside.map(|(id, _)| (id.0, self.view_binding(id)))
+        let later = (vhost, BindingId(after.saturating_add(1)))..=(vhost, BindingId(u64::MAX));
+        self.bindings_by_vhost.range(later).filter_map(|(_, id)| self.view_binding(*id))
     }
 
     pub(super) fn index_binding(&mut self, id: BindingId) {
-        let Binding { source, destination, ref key, .. } = self.bindings[id];
-        let exchange = self.exchanges.derived_mut(source);
-        exchange.outgoing.insert(id, destination);
-        exchange.outgoing_by_key.entry(key.clone()).or_default().insert((destination, id));
-        if exchange.spec.routing() == ExchangeKind::Topic {
-            exchange.patterns.insert(key);
+        let binding = self.bindings.derived_mut(id);
+        if self.exchanges.get(binding.source).is_some() {
+            let exchange = self.exchanges.derived_mut(binding.source);
+            binding.vhost = exchange.vhost;
+            exchange.outgoing.insert(id, binding, Some(exchange.spec.routing()));
+            self.bindings_by_vhost.insert((exchange.vhost, id));
+        } else {
+            self.leftovers.entry(Destination::Exchange(binding.source)).or_default().outgoing.insert(id, binding, None);
         }
-        if let Some(bindings) = self.incoming_of(destination) {
-            bindings.insert(id);
-        }
+        let destination = binding.destination;
+        self.incoming_of(destination).insert(id);
     }
 
-    fn incoming_of(&mut self, destination: Destination) -> Option<&mut BTreeSet<BindingId>> {
-        match destination {
+    fn incoming_of(&mut self, destination: Destination) -> &mut BTreeSet<BindingId> {
+        let existing = match destination {
             Destination::Queue(id) => self.queues.get_mut(&id).map(|queue| &mut queue.bindings),
             Destination::Exchange(id) if self.exchanges.get(id).is_some() => {
                 Some(&mut self.exchanges.derived_mut(id).incoming)
             }
             Destination::Exchange(_) => None,
+        };
+        existing.unwrap_or_else(|| &mut self.leftovers.entry(destination).or_default().incoming)
+    }
+
+    /// If that leaves an auto-delete exchange unbound, it is deleted too, and returned for its own leftovers.
+    fn remove_binding(&mut self, cx: &mut Context, id: BindingId) -> Option<Destination> {
+        let binding = self.bindings.remove(id, &mut cx.disk)?;
+        let source = Destination::Exchange(binding.source);
+        self.digest_binding(cx, id);
+        self.bindings_by_vhost.remove(&(binding.vhost, id));
+        self.incoming_of(binding.destination).remove(&id);
+        let is_unbound = match self.leftovers.get_mut(&source) {
+            Some(leftovers) => {
+                leftovers.outgoing.remove(id, &binding);
+                false
+            }
+            None => {
+                let exchange = self.exchanges.derived_mut(binding.source);
+                exchange.outgoing.remove(id, &binding);
+                exchange.spec.auto_delete && exchange.outgoing.all.is_empty()
+            }
+        };
+        for end in [source, binding.destination] {
+            if self.leftovers.get(&end).is_some_and(|leftovers| leftovers.any().is_none()) {
+                self.leftovers.remove(&end);
+            }
+        }
+        is_unbound.then(|| self.forget_exchange(cx, binding.source))
+    }
+
+    pub(super) fn keep_leftovers(&mut self, deleted: Destination, leftovers: Leftovers) {
+        if leftovers.any().is_some() {
+            self.leftovers.insert(deleted, leftovers);
         }
     }
 
-    /// Removes bindings. It also deletes each auto-delete exchange that this leaves unbound, and so on up any chain.
-    pub(super) fn remove_bindings(&mut self, cx: &mut Context, ids: impl IntoIterator<Item = BindingId>) {
-        let mut doomed: Vec<_> = ids.into_iter().collect();
-        while let Some(id) = doomed.pop() {
-            let Some(Binding { source, destination, key, .. }) = self.bindings.remove(id, &mut cx.disk) else {
-                continue;
-            };
-            self.digest_binding(cx, id);
-            if let Some(bindings) = self.incoming_of(destination) {
-                bindings.remove(&id);
-            }
-            if self.exchanges.get(source).is_none() {
-                continue;
-            }
-            let exchange = self.exchanges.derived_mut(source);
-            exchange.outgoing.remove(&id);
-            let with_key = exchange.outgoing_by_key.entry(key.clone()).or_default();
-            with_key.remove(&(destination, id));
-            if with_key.is_empty() {
-                exchange.outgoing_by_key.remove(&key);
-                exchange.patterns.remove(&key);
-            }
-            if exchange.spec.auto_delete && exchange.outgoing.is_empty() {
-                doomed.extend(self.forget_exchange(cx, source));
+    /// Removes the bindings of a deleted queue or exchange, and so on up any chain of auto-delete exchanges, as far as
+    /// the budget allows.
+    pub(super) fn remove_leftovers(&mut self, cx: &mut Context, deleted: Destination) {
+        let mut deleted = vec![deleted];
+        while let Some(last) = deleted.last().filter(|_| cx.may_go_on()) {
+            match self.leftovers.get(last).and_then(Leftovers::any) {
+                Some(id) => deleted.extend(self.remove_binding(cx, id)),
+                None => drop(deleted.pop()),
             }
         }
+    }
+
+    /// Deletes an auto-delete exchange whose bindings are all leftovers. Otherwise a client could declare it, and then
+    /// lose it to the sweep.
+    pub(crate) fn finish_auto_delete(&mut self, cx: &mut Context, vhost: VhostId, name: &str) {
+        let Some(id) = self.find_exchange(vhost, name).filter(|_| self.is_busy()) else { return };
+        let exchange = &self.exchanges[id];
+        if !exchange.spec.auto_delete {
+            return;
+        }
+        let destinations = exchange.outgoing.all.values();
+        let deleted = destinations.take_while(|destination| self.leftovers.contains_key(destination)).count();
+        cx.charge_probes(deleted as u64);
+        if deleted > 0 && deleted == exchange.outgoing.all.len() {
+            self.delete_exchange(cx, id);
+        }
+    }
+
+    pub(crate) fn sweep_leftovers(&mut self, cx: &mut Context) {
+        while let Some(&deleted) = self.leftovers.keys().next().filter(|_| cx.may_go_on()) {
+            self.remove_leftovers(cx, deleted);
+        }
+    }
+
+    /// Whether earlier entries have left work undone.
+    pub(crate) fn is_busy(&self) -> bool {
+        !self.leftovers.is_empty()
     }
 }

@@ -1,13 +1,15 @@
 //! Exchanges: declaring and deleting them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use warren_format::{convert, state};
 use warren_ids::{ExchangeName, Name};
 use warren_kv::Keyspace;
 use warren_message::Value;
 
-use super::{Catalog, Destination, consistent_hash, following, topic};
+use super::binding_index::BindingIndex;
+use super::bindings::Leftovers;
+use super::{Catalog, Destination, consistent_hash, following};
 use crate::arguments::check_exchange_name;
 use crate::context::Context;
 use crate::error::{Cause, Error, Resource};
@@ -25,18 +27,14 @@ pub(super) struct Exchange {
     pub alternate: Option<ExchangeName>,
 
     // Derived from the bindings.
-    /// The bindings from it, oldest first.
-    pub outgoing: BTreeMap<BindingId, Destination>,
-    pub outgoing_by_key: BTreeMap<Name, BTreeSet<(Destination, BindingId)>>,
-    /// Those keys again, if it is a topic exchange.
-    pub patterns: topic::Trie,
+    pub outgoing: BindingIndex,
     pub incoming: BTreeSet<BindingId>,
 }
 
 convert! {
     struct Exchange as state::Exchange {
         vhost, spec, policy, alternate;
-        derived outgoing, outgoing_by_key, patterns, incoming
+        derived outgoing, incoming
     }
 }
 
@@ -51,6 +49,45 @@ pub(super) fn check_not_default(name: &str) -> Result<(), Error> {
     }
 }
 
+/// The exchanges that every virtual host has.
+pub(crate) fn standard_exchanges() -> impl Iterator<Item = ExchangeSpec> {
+    use ExchangeKind::{Direct, Fanout, Headers, Topic};
+    let standard = [
+        ("", Direct),
+        ("amq.direct", Direct),
+        ("amq.fanout", Fanout),
+        ("amq.topic", Topic),
+        ("amq.headers", Headers),
+        ("amq.match", Headers),
+    ];
+    standard.into_iter().map(|(name, kind)| ExchangeSpec::durable(name, kind))
+}
+
+/// Checks a declaration against the exchange that has its name, or as a new one if there is none.
+pub(crate) fn check_exchange(vhost: &str, spec: &ExchangeSpec, current: Option<&ExchangeSpec>) -> Result<(), Error> {
+    check_not_default(&spec.name)?;
+    let resource = Resource::exchange(vhost, &spec.name);
+    if let Some(current) = current {
+        resource.check_same("type", spec.kind, current.kind)?;
+        resource.check_same("durable", spec.durable, current.durable)?;
+        resource.check_same("auto_delete", spec.auto_delete, current.auto_delete)?;
+        resource.check_same("internal", spec.internal, current.internal)?;
+        if spec.kind == ExchangeKind::Delayed {
+            resource.check_same_argument("x-delayed-type", &spec.arguments, &current.arguments)?;
+        }
+        return resource.check_same_argument("alternate-exchange", &spec.arguments, &current.arguments);
+    }
+    if is_reserved(&spec.name) {
+        return Err(Cause::ReservedName(resource).into());
+    }
+    check_exchange_name(&resource, &spec.arguments, "alternate-exchange")?;
+    match spec.routing() {
+        ExchangeKind::ConsistentHash => consistent_hash::check_arguments(&spec.arguments),
+        ExchangeKind::Delayed => Err(Cause::UnknownDelayedType.into()),
+        _ => Ok(()),
+    }
+}
+
 impl Catalog {
     pub(crate) fn exchange_resource(&self, vhost: VhostId, name: &str) -> Resource {
         Resource::exchange(&self.vhosts[vhost].spec.name, name)
@@ -58,6 +95,14 @@ impl Catalog {
 
     pub(crate) fn find_exchange(&self, vhost: VhostId, name: &str) -> Option<ExchangeId> {
         self.vhosts[vhost].exchanges.get(name).copied()
+    }
+
+    pub(crate) fn exchange_spec(&self, vhost: VhostId, name: &str) -> Option<&ExchangeSpec> {
+        self.find_exchange(vhost, name).map(|id| &self.exchanges[id].spec)
+    }
+
+    pub(crate) fn exchange_count(&self, vhost: VhostId) -> u64 {
+        self.vhosts[vhost].exchanges.len() as u64
     }
 
     /// The virtual host of an exchange, unless that has been deleted.
@@ -88,31 +133,11 @@ impl Catalog {
         vhost: VhostId,
         spec: ExchangeSpec,
     ) -> Result<(), Error> {
-        check_not_default(&spec.name)?;
-        let resource = self.exchange_resource(vhost, &spec.name);
-        if let Some(id) = self.vhosts[vhost].exchanges.get(&spec.name) {
-            let current = &self.exchanges[*id].spec;
-            resource.check_same("type", spec.kind, current.kind)?;
-            resource.check_same("durable", spec.durable, current.durable)?;
-            resource.check_same("auto_delete", spec.auto_delete, current.auto_delete)?;
-            resource.check_same("internal", spec.internal, current.internal)?;
-            if spec.kind == ExchangeKind::Delayed {
-                resource.check_same_argument("x-delayed-type", &spec.arguments, &current.arguments)?;
-            }
-            return resource.check_same_argument("alternate-exchange", &spec.arguments, &current.arguments);
+        let current = self.exchange_spec(vhost, &spec.name);
+        check_exchange(&self.vhost(vhost).name, &spec, current)?;
+        if current.is_none() {
+            self.create_exchange(cx, vhost, spec);
         }
-        if is_reserved(&spec.name) {
-            return Err(Cause::ReservedName(resource).into());
-        }
-        check_exchange_name(&resource, &spec.arguments, "alternate-exchange")?;
-        match spec.routing() {
-            ExchangeKind::ConsistentHash => consistent_hash::check_arguments(&spec.arguments)?,
-            ExchangeKind::Delayed => {
-                return Err(Cause::UnknownDelayedType.into());
-            }
-            _ => {}
-        }
-        self.create_exchange(cx, vhost, spec);
         Ok(())
     }
 
@@ -124,28 +149,11 @@ impl Catalog {
             spec,
             policy: None,
             alternate: None,
-            outgoing: BTreeMap::new(),
-            outgoing_by_key: BTreeMap::new(),
-            patterns: Default::default(),
+            outgoing: BindingIndex::default(),
             incoming: BTreeSet::new(),
         };
         self.exchanges.insert(id, exchange);
         self.configure_exchange(cx, id);
-    }
-
-    pub(super) fn create_standard_exchanges(&mut self, cx: &mut Context, vhost: VhostId) {
-        use ExchangeKind::{Direct, Fanout, Headers, Topic};
-        let standard = [
-            ("", Direct),
-            ("amq.direct", Direct),
-            ("amq.fanout", Fanout),
-            ("amq.topic", Topic),
-            ("amq.headers", Headers),
-            ("amq.match", Headers),
-        ];
-        for (name, kind) in standard {
-            self.create_exchange(cx, vhost, ExchangeSpec::durable(name, kind));
-        }
     }
 
     pub(crate) fn delete_exchange_if(
@@ -161,7 +169,7 @@ impl Catalog {
             return Err(Cause::SystemExchange(resource).into());
         }
         let Some(&id) = self.vhosts[vhost].exchanges.get(name) else { return Ok(()) };
-        if conditions.if_unused && !self.exchanges[id].outgoing.is_empty() {
+        if conditions.if_unused && !self.exchanges[id].outgoing.all.is_empty() {
             return Err(Cause::InUse(resource).into());
         }
         self.delete_exchange(cx, id);
@@ -169,16 +177,19 @@ impl Catalog {
     }
 
     pub(super) fn delete_exchange(&mut self, cx: &mut Context, id: ExchangeId) {
-        let bindings = self.forget_exchange(cx, id);
-        self.remove_bindings(cx, bindings);
+        let deleted = self.forget_exchange(cx, id);
+        self.remove_leftovers(cx, deleted);
     }
 
-    /// Removes an exchange. Returns its bindings, which the caller must remove.
-    pub(super) fn forget_exchange(&mut self, cx: &mut Context, id: ExchangeId) -> Vec<BindingId> {
-        let Some(exchange) = self.exchanges.remove(id, &mut cx.disk) else { return Vec::new() };
-        self.vhosts.derived_mut(exchange.vhost).exchanges.remove(&exchange.spec.name);
-        self.digest_exchange(cx, id);
-        exchange.outgoing.into_keys().chain(exchange.incoming).collect()
+    /// Removes an exchange, and returns it as the owner of the bindings that it leaves.
+    pub(super) fn forget_exchange(&mut self, cx: &mut Context, id: ExchangeId) -> Destination {
+        let deleted = Destination::Exchange(id);
+        if let Some(Exchange { vhost, spec, outgoing, incoming, .. }) = self.exchanges.remove(id, &mut cx.disk) {
+            self.vhosts.derived_mut(vhost).exchanges.remove(&spec.name);
+            self.digest_exchange(cx, id);
+            self.keep_leftovers(deleted, Leftovers { outgoing, incoming });
+        }
+        deleted
     }
 
     pub(crate) fn delete_transient_exchanges(&mut self, cx: &mut Context) {
@@ -187,17 +198,17 @@ impl Catalog {
         }
     }
 
-    /// Applies the virtual host's policies to its exchanges.
-    pub(crate) fn configure_exchanges(&mut self, cx: &mut Context, vhost: VhostId) {
-        for id in self.exchanges.ids_where(|exchange| exchange.vhost == vhost) {
-            self.configure_exchange(cx, id);
-        }
+    /// The next exchange of any virtual host, with its name and the name of its policy.
+    pub(crate) fn exchange_after(&self, last: ExchangeId) -> Option<(ExchangeId, VhostId, &str, Option<&Name>)> {
+        let (id, exchange) = self.exchanges.after(last).next()?;
+        Some((id, exchange.vhost, &exchange.spec.name, exchange.policy.as_ref()))
     }
 
-    fn configure_exchange(&mut self, cx: &mut Context, id: ExchangeId) {
+    /// Applies its virtual host's policies to an exchange.
+    pub(crate) fn configure_exchange(&mut self, cx: &mut Context, id: ExchangeId) {
         let exchange = &mut self.exchanges[id];
         let found =
-            self.vhosts[exchange.vhost].policy_for(&exchange.spec.name, &[AppliesTo::All, AppliesTo::Exchanges]);
+            self.vhosts[exchange.vhost].policy_for(cx, &exchange.spec.name, &[AppliesTo::All, AppliesTo::Exchanges]);
         let found = found.filter(|_| !exchange.spec.name.is_empty());
         let tables = [&exchange.spec.arguments].into_iter().chain(found.map(|(_, policy)| &policy.definition));
         exchange.alternate =

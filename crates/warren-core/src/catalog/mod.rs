@@ -3,9 +3,11 @@
 //! Of a queue it knows only the name and the bindings, which is all that routing needs.
 
 mod access;
+mod binding_index;
 mod bindings;
 mod consistent_hash;
 mod exchanges;
+mod fingerprint;
 mod headers;
 mod parameters;
 mod route;
@@ -22,9 +24,11 @@ use warren_kv::Key;
 
 pub use access::Access;
 use access::Account;
-use bindings::Binding;
-pub(crate) use bindings::Destination;
+use bindings::{Binding, Leftovers};
+pub(crate) use bindings::{Destination, check_binding_ends, check_binding_for};
 use exchanges::Exchange;
+pub(crate) use exchanges::{check_exchange, standard_exchanges};
+pub(crate) use parameters::check_parameter;
 pub(crate) use route::{Leg, Route};
 use vhosts::Vhost;
 
@@ -32,7 +36,7 @@ use crate::context::Context;
 use crate::ids::{BindingId, ExchangeId, QueueId, UserId, VhostId};
 use crate::storage::{Encoder, Loader, Records, spaces};
 
-/// Keeps every name unique within its kind, and every binding between two ends that exist.
+/// Keeps every name unique within its kind, and shows and follows only bindings between two ends that exist.
 pub(crate) struct Catalog {
     vhosts: Records<VhostId, Vhost>,
     users: Records<UserId, Account>,
@@ -46,7 +50,12 @@ pub(crate) struct Catalog {
     access: Access,
     vhost_ids: BTreeMap<VhostName, VhostId>,
     user_ids: BTreeMap<UserName, UserId>,
+    /// The users who can administer.
+    administrators: BTreeSet<UserName>,
     queues: BTreeMap<QueueId, QueueEntry>,
+    bindings_by_vhost: BTreeSet<(VhostId, BindingId)>,
+    /// By the deleted queue or exchange. None is empty.
+    leftovers: BTreeMap<Destination, Leftovers>,
 }
 
 /// What the catalog knows of a queue.
@@ -68,11 +77,17 @@ impl Catalog {
         let vhosts: Records<VhostId, Vhost> = Records::load(&loader.disk);
         let users: Records<UserId, Account> = Records::load(&loader.disk);
         let vhost_ids: BTreeMap<_, _> = vhosts.iter().map(|(id, vhost)| (vhost.spec.name.clone(), id)).collect();
-        let access = Access {
+        vhosts.iter().flat_map(|(_, vhost)| vhost.policies.values()).for_each(|policy| policy.pattern.prepare());
+        let mut access = Access {
             cluster_name: loader.field(|root| &root.cluster_name),
             accounts: users.iter().map(|(_, account)| (account.user.name.clone(), account.clone())).collect(),
-            vhosts: vhost_ids.keys().cloned().collect(),
+            vhosts: vhost_ids.keys().map(|name| (name.clone(), Default::default())).collect(),
         };
+        let mut administrators = BTreeSet::new();
+        for (_, Account { user, permissions, .. }) in users.iter() {
+            permissions.keys().for_each(|vhost| access.add_member(vhost, &user.name));
+            administrators.extend(user.can_administer().then(|| user.name.clone()));
+        }
         let mut catalog = Self {
             user_ids: users.iter().map(|(id, account)| (account.user.name.clone(), id)).collect(),
             vhosts,
@@ -83,7 +98,10 @@ impl Catalog {
             access_version: loader.field(|root| &root.access_version),
             access,
             vhost_ids,
+            administrators,
             queues: BTreeMap::new(),
+            bindings_by_vhost: BTreeSet::new(),
+            leftovers: BTreeMap::new(),
         };
         for (id, exchange) in catalog.exchanges.iter() {
             catalog.vhosts.derived_mut(exchange.vhost).exchanges.insert(exchange.spec.name.clone(), id);
@@ -107,6 +125,11 @@ impl Catalog {
         encoder.root.access_version = self.access_version;
     }
 
+    /// How many records it has in the state.
+    pub fn record_count(&self) -> usize {
+        self.vhosts.len() + self.users.len() + self.exchanges.len() + self.bindings.len()
+    }
+
     pub fn access(&self) -> &Access {
         &self.access
     }
@@ -128,7 +151,8 @@ impl Catalog {
     pub fn remove_queue(&mut self, cx: &mut Context, id: QueueId, vhost: VhostId) {
         let Some(QueueEntry { name, bindings }) = self.queues.remove(&id) else { return };
         self.vhosts.derived_mut(vhost).queues.remove(&name);
-        self.remove_bindings(cx, bindings);
+        self.keep_leftovers(Destination::Queue(id), Leftovers { incoming: bindings, ..Leftovers::default() });
+        self.remove_leftovers(cx, Destination::Queue(id));
     }
 
     pub fn find_queue(&self, vhost: VhostId, name: &str) -> Option<QueueId> {
@@ -147,23 +171,6 @@ impl Catalog {
     /// In the order of their names, from the first after `after`.
     pub fn queues_after(&self, vhost: VhostId, after: &str) -> impl Iterator<Item = QueueId> + use<'_> {
         following(&self.vhosts[vhost].queues, after).map(|(_, id)| *id)
-    }
-
-    /// Fills an empty catalog with all for which an import could be refused: not bindings, policies or permissions.
-    pub fn copy_for_rehearsal(&self, cx: &mut Context, copy: &mut Self) {
-        copy.parameters = self.parameters.clone();
-        for (_, account) in self.users.iter() {
-            copy.set_user(cx, account.user.clone());
-        }
-        for (_, vhost) in self.vhosts.iter() {
-            copy.set_vhost(cx, vhost.spec.clone());
-            let id = copy.vhost_ids[&vhost.spec.name];
-            for (name, exchange) in &vhost.exchanges {
-                if copy.find_exchange(id, name).is_none() {
-                    copy.create_exchange(cx, id, self.exchanges[*exchange].spec.clone());
-                }
-            }
-        }
     }
 
     /// Has the first record of the key's keyspace from the key on stored again and digested. Returns its id.

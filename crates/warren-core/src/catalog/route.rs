@@ -6,14 +6,15 @@ use std::sync::Arc;
 
 use warren_message::{Content, DELAY_HEADER, Table, Value};
 
-use super::bindings::Destination;
+use super::binding_index::BindingIndex;
+use super::bindings::{Binding, Destination};
 use super::exchanges::Exchange;
 use super::headers::Headers;
 use super::{Catalog, consistent_hash};
 use crate::arguments::delay_ms;
 use crate::context::Context;
 use crate::error::Error;
-use crate::ids::{ExchangeId, QueueId, VhostId};
+use crate::ids::{BindingId, ExchangeId, QueueId, VhostId};
 use crate::limits;
 use crate::spec::{ExchangeKind, ReplyAddress};
 
@@ -54,6 +55,15 @@ impl Route {
     pub fn retain(&mut self, wanted: impl Fn(&QueueId) -> bool) {
         self.queues.retain(&wanted);
         self.late.retain(&wanted);
+    }
+
+    /// Adds queues that get the message late. [`Self::add_queues`] must follow, which puts them in order.
+    pub fn add_late(&mut self, queues: impl IntoIterator<Item = QueueId>, delay_ms: u64) {
+        self.late.extend(queues);
+        if !self.late.is_empty() {
+            self.delay_ms = self.delay_ms.max(delay_ms);
+            self.unserved.clear();
+        }
     }
 
     /// Adds queues that get the message at once.
@@ -126,10 +136,6 @@ impl Route {
             }
         }
     }
-
-    fn follow_key(&mut self, exchange: &Exchange, key: &str) {
-        self.follow(exchange.outgoing_by_key.get(key).into_iter().flatten().map(|(destination, _)| *destination));
-    }
 }
 
 /// A key that is not UTF-8 equals no name and no binding key.
@@ -139,7 +145,7 @@ fn text_keys(content: &Content) -> impl Iterator<Item = &str> {
 
 impl Catalog {
     /// Finds the queues that a message reaches from the exchange `first`.
-    pub(crate) fn route(&self, vhost: VhostId, first: ExchangeId, content: &Content) -> Route {
+    pub(crate) fn route(&self, cx: &Context, vhost: VhostId, first: ExchangeId, content: &Content) -> Route {
         let mut route = Route::default();
         if content.exchange.is_empty() {
             for key in text_keys(content) {
@@ -147,41 +153,58 @@ impl Catalog {
                 route.replies.extend(ReplyAddress::parse(key));
             }
         } else {
-            self.walk(vhost, first, content, &mut route);
+            self.walk(cx, vhost, first, content, &mut route);
         }
         route.add_queues([]);
         route
     }
 
+    /// Follows the bindings that the headers satisfy. With few bindings, trying each is quicker than the trie.
+    fn follow_headers(&self, cx: &Context, outgoing: &BindingIndex, headers: &Headers, route: &mut Route) {
+        let trie =
+            outgoing.conditions.as_ref().filter(|_| cx.behaviour().indexes_headers() && !outgoing.all.is_empty());
+        let candidates = trie.and_then(|trie| trie.candidates(headers, outgoing.all.len(), &mut route.steps));
+        let mut try_binding = |id: &BindingId| {
+            let Binding { arguments, destination, .. } = &self.bindings[*id];
+            route.steps += arguments.0.len();
+            if !route.cut_short() && !self.leftovers.contains_key(destination) && headers.satisfy(arguments) {
+                route.follow([*destination]);
+            }
+        };
+        match candidates {
+            Some(candidates) => candidates.iter().for_each(&mut try_binding),
+            None => outgoing.all.keys().for_each(&mut try_binding),
+        }
+    }
+
     /// Asks each exchange once, so a cycle ends. Those that delay the message are asked after all the others.
-    fn walk(&self, vhost: VhostId, first: ExchangeId, content: &Content, route: &mut Route) {
+    fn walk(&self, cx: &Context, vhost: VhostId, first: ExchangeId, content: &Content, route: &mut Route) {
         let properties = LazyCell::new(|| content.routing_properties());
         let headers = LazyCell::new(|| Headers::of(&properties.headers));
+        let exists = |destination: &Destination| !self.leftovers.contains_key(destination);
         let ask = |exchange: &Exchange, route: &mut Route| {
+            let outgoing = &exchange.outgoing;
+            let follow_key = |route: &mut Route, key: &str| route.follow(outgoing.with_key(key).filter(exists));
             let reached = |route: &Route| route.queues.len() + route.onward.len();
             let before = reached(route);
             route.steps += 1 + content.other_keys.len();
             match exchange.spec.routing() {
-                ExchangeKind::Direct => text_keys(content).for_each(|key| route.follow_key(exchange, key)),
-                ExchangeKind::Fanout | ExchangeKind::Delayed => route.follow(exchange.outgoing.values().copied()),
+                ExchangeKind::Direct => text_keys(content).for_each(|key| follow_key(route, key)),
+                ExchangeKind::Fanout | ExchangeKind::Delayed => {
+                    route.follow(outgoing.all.values().copied().filter(exists))
+                }
                 ExchangeKind::Topic => {
                     for key in content.routing_keys() {
-                        for pattern in exchange.patterns.matching(key, &mut route.steps) {
-                            route.follow_key(exchange, pattern);
+                        for pattern in outgoing.patterns.matching(key, &mut route.steps) {
+                            follow_key(route, pattern);
                         }
                     }
                 }
-                ExchangeKind::Headers => {
-                    for binding in exchange.outgoing.keys().map(|id| &self.bindings[*id]) {
-                        route.steps += binding.arguments.0.len();
-                        if !route.cut_short() && headers.satisfy(&binding.arguments) {
-                            route.follow([binding.destination]);
-                        }
-                    }
-                }
+                ExchangeKind::Headers => self.follow_headers(cx, outgoing, &headers, route),
                 ExchangeKind::ConsistentHash => {
-                    route.steps += exchange.outgoing.len();
-                    let bindings: Vec<_> = exchange.outgoing.keys().map(|id| &self.bindings[*id]).collect();
+                    route.steps += outgoing.all.len();
+                    let live = outgoing.all.iter().filter(|(_, destination)| exists(destination));
+                    let bindings: Vec<_> = live.map(|(id, _)| &self.bindings[*id]).collect();
                     let hash = consistent_hash::hash(&exchange.spec.arguments, &content.routing_key, &properties);
                     route.follow(consistent_hash::choose(hash, &bindings));
                 }

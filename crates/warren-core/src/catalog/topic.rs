@@ -9,7 +9,8 @@ use crate::limits;
 /// The patterns below one word. A pattern is at most 255 bytes, which bounds the depth.
 #[derive(Default)]
 pub(super) struct Trie {
-    children: BTreeMap<Name, Trie>,
+    /// Boxed, because a map makes room for a dozen, and most nodes have one.
+    children: BTreeMap<Name, Box<Trie>>,
     /// The pattern that ends here.
     pattern: Option<Name>,
 }
@@ -24,7 +25,7 @@ type State<'a> = (&'a Trie, bool);
 
 impl Trie {
     pub fn insert(&mut self, pattern: &Name) {
-        words(pattern).fold(self, |node, word| node.children.entry(word.into()).or_default()).pattern =
+        words(pattern).fold(self, |node, word| &mut **node.children.entry(word.into()).or_default()).pattern =
             Some(pattern.clone());
     }
 
@@ -52,7 +53,7 @@ impl Trie {
             let mut next: Vec<State> = states.iter().copied().filter(|(_, after_hash)| *after_hash).collect();
             for (node, _) in &states {
                 next.extend(
-                    literal.into_iter().chain(["*"]).filter_map(|word| Some((node.children.get(word)?, false))),
+                    literal.into_iter().chain(["*"]).filter_map(|word| Some((&**node.children.get(word)?, false))),
                 );
             }
             states = Self::with_skipped_hashes(next, steps);
@@ -67,7 +68,7 @@ impl Trie {
     fn with_skipped_hashes<'a>(mut states: Vec<State<'a>>, steps: &mut usize) -> Vec<State<'a>> {
         let mut index = 0;
         while let Some((node, _)) = states.get(index) {
-            states.extend(node.children.get("#").map(|child| (child, true)));
+            states.extend(node.children.get("#").map(|child| (&**child, true)));
             index += 1;
         }
         *steps += states.len();

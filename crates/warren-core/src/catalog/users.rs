@@ -44,6 +44,8 @@ impl Catalog {
                 Account { user: user.clone(), permissions: Default::default(), console_logins: Vec::new() },
             );
         }
+        self.administrators.remove(&user.name);
+        self.administrators.extend(user.can_administer().then(|| user.name.clone()));
         self.change_account(id, |account| {
             if account.user.password != user.password {
                 account.console_logins.clear();
@@ -57,17 +59,26 @@ impl Catalog {
     pub(crate) fn delete_user(&mut self, cx: &mut Context, name: &UserName) -> Result<(), Error> {
         self.check_not_last_administrator(name)?;
         let id = self.user_named(name)?;
+        for vhost in self.users[id].permissions.keys() {
+            cx.charge(2);
+            self.access.remove_member(vhost, name);
+        }
         self.users.remove(id, &mut cx.disk);
+        self.administrators.remove(name);
         self.user_ids.remove(name);
         self.access.accounts.remove_mut(name);
         self.digest_user(cx, id);
         Ok(())
     }
 
+    /// The users who can administer.
+    pub(crate) fn administrators(&self) -> impl Iterator<Item = &UserName> {
+        self.administrators.iter()
+    }
+
     /// Without an administrator, nobody could make another.
     fn check_not_last_administrator(&self, name: &UserName) -> Result<(), Error> {
-        let administrators = self.access.users("").filter(|user| user.can_administer());
-        if administrators.map(|user| &user.name).eq([name]) {
+        if self.administrators().eq([name]) {
             return Err(Cause::LastAdministrator(name.clone()).into());
         }
         Ok(())
@@ -81,10 +92,12 @@ impl Catalog {
         permissions: Permissions,
     ) -> Result<Change, Error> {
         self.vhost_named(vhost)?;
+        cx.charge(permissions.steps_to_check());
         permissions.check()?;
         let id = self.user_named(user)?;
         let change = Change::after_replacing(self.users[id].permissions.get(vhost));
         self.change_account(id, |account| account.permissions.insert_mut(vhost.clone(), permissions));
+        self.access.add_member(vhost, &user.into());
         self.digest_permissions(cx, id, vhost);
         Ok(change)
     }
@@ -94,9 +107,15 @@ impl Catalog {
         if !self.users[id].permissions.contains_key(vhost) {
             return Err(Cause::NoPermissions { vhost: vhost.clone(), user: user.into() }.into());
         }
-        self.change_account(id, |account| account.permissions.remove_mut(vhost));
-        self.digest_permissions(cx, id, vhost);
+        self.revoke(cx, vhost, &user.into());
         Ok(())
+    }
+
+    pub(super) fn revoke(&mut self, cx: &mut Context, vhost: &VhostName, user: &UserName) {
+        let id = self.user_ids[user];
+        self.change_account(id, |account| account.permissions.remove_mut(vhost));
+        self.access.remove_member(vhost, user);
+        self.digest_permissions(cx, id, vhost);
     }
 
     pub(crate) fn begin_console_login(&mut self, cx: &Context, user: &str, digest: Bytes) -> Result<(), Error> {

@@ -7,7 +7,7 @@ use warren_format::{convert, state};
 use warren_ids::{ExchangeName, Name, QueueName};
 use warren_kv::Keyspace;
 
-use super::{Catalog, following};
+use super::{Catalog, following, standard_exchanges};
 use crate::context::Context;
 use crate::effect::Change;
 use crate::error::{Cause, Error};
@@ -34,9 +34,14 @@ impl Record for Vhost {
 
 impl Vhost {
     /// The matching policy with the highest priority.
-    pub fn policy_for(&self, name: &str, scopes: &[AppliesTo]) -> Option<(&Name, &Policy)> {
-        let matches = |policy: &Policy| scopes.contains(&policy.applies_to) && policy.pattern.matches(name);
-        self.policies.iter().filter(|(_, policy)| matches(policy)).min_by_key(|(_, policy)| Reverse(policy.priority))
+    pub fn policy_for(&self, cx: &mut Context, name: &str, scopes: &[AppliesTo]) -> Option<(&Name, &Policy)> {
+        let mut probes = self.policies.len() as u64;
+        let mut matches =
+            |policy: &Policy| scopes.contains(&policy.applies_to) && policy.pattern.matches(name, &mut probes);
+        let matching = self.policies.iter().filter(|(_, policy)| matches(policy));
+        let found = matching.min_by_key(|(_, policy)| Reverse(policy.priority));
+        cx.charge_probes(probes);
+        found
     }
 }
 
@@ -47,6 +52,10 @@ impl Catalog {
 
     pub(crate) fn vhost_named(&self, name: &str) -> Result<VhostId, Error> {
         self.find_vhost(name).ok_or_else(|| Cause::UnknownVhost(name.into()).into())
+    }
+
+    pub(crate) fn has_vhost(&self, id: VhostId) -> bool {
+        self.vhosts.get(id).is_some()
     }
 
     pub(crate) fn vhost(&self, id: VhostId) -> &VhostSpec {
@@ -67,10 +76,10 @@ impl Catalog {
         }
         let id = VhostId(cx.ids.next());
         self.vhost_ids.insert(spec.name.clone(), id);
-        self.access.vhosts.insert_mut(spec.name.clone());
+        self.access.vhosts.insert_mut(spec.name.clone(), Default::default());
         self.vhosts.insert(id, Vhost { spec, ..Vhost::default() });
         self.digest_vhost(cx, id);
-        self.create_standard_exchanges(cx, id);
+        standard_exchanges().for_each(|spec| self.create_exchange(cx, id, spec));
         Change::Created
     }
 
@@ -82,15 +91,22 @@ impl Catalog {
         self.digest_vhost(cx, id);
     }
 
-    /// Deletes a virtual host with its exchanges and all permissions in it. Its queues must be gone.
-    pub(crate) fn delete_vhost(&mut self, cx: &mut Context, id: VhostId) {
+    /// Takes one user's permissions in a virtual host that is being deleted. Returns whether anyone had any.
+    pub(crate) fn revoke_one_in(&mut self, cx: &mut Context, id: VhostId) -> bool {
         let name = self.vhost(id).name.clone();
-        for exchange in self.vhosts[id].exchanges.values().copied().collect::<Vec<_>>() {
-            self.delete_exchange(cx, exchange);
-        }
-        for user in self.users.ids_where(|account| account.permissions.contains_key(&name)) {
-            self.change_account(user, |account| account.permissions.remove_mut(&name));
-        }
+        let user = self.access.permissions_in(&name, "").next().map(|(user, _)| user.clone());
+        user.inspect(|user| self.revoke(cx, &name, user)).is_some()
+    }
+
+    /// Deletes one exchange of a virtual host that is being deleted. Returns whether it had any.
+    pub(crate) fn delete_one_exchange_in(&mut self, cx: &mut Context, id: VhostId) -> bool {
+        let exchange = self.vhosts[id].exchanges.values().next().copied();
+        exchange.inspect(|exchange| self.delete_exchange(cx, *exchange)).is_some()
+    }
+
+    /// Removes a virtual host that has no queues, exchanges or permissions left.
+    pub(crate) fn remove_vhost(&mut self, cx: &mut Context, id: VhostId) {
+        let name = self.vhost(id).name.clone();
         self.vhosts.remove(id, &mut cx.disk);
         self.vhost_ids.remove(&name);
         self.access.vhosts.remove_mut(&name);
@@ -101,26 +117,27 @@ impl Catalog {
         self.vhosts[vhost].policies.get(name)
     }
 
-    pub(crate) fn policy_count(&self, vhost: VhostId) -> u64 {
-        self.vhosts[vhost].policies.len() as u64
-    }
-
     /// In the order of their names, from the first after `after`.
     pub(crate) fn policies_in(&self, vhost: VhostId, after: &str) -> impl Iterator<Item = (&Name, &Policy)> + use<'_> {
         following(&self.vhosts[vhost].policies, after)
     }
 
-    pub(crate) fn policy_for_queue(&self, vhost: VhostId, queue: &QueueSpec) -> Option<(&Name, &Policy)> {
+    pub(crate) fn policy_for_queue(
+        &self,
+        cx: &mut Context,
+        vhost: VhostId,
+        queue: &QueueSpec,
+    ) -> Option<(&Name, &Policy)> {
         let by_type = match queue.queue_type() {
             QueueType::Classic => AppliesTo::ClassicQueues,
             QueueType::Quorum => AppliesTo::QuorumQueues,
         };
-        self.vhosts[vhost].policy_for(&queue.name, &[AppliesTo::All, AppliesTo::Queues, by_type])
+        self.vhosts[vhost].policy_for(cx, &queue.name, &[AppliesTo::All, AppliesTo::Queues, by_type])
     }
 
     /// Sets or removes a policy. The caller must then configure the queues and exchanges again.
     pub(crate) fn set_policy(&mut self, cx: &mut Context, vhost: VhostId, name: &Name, policy: Option<Policy>) {
-        match policy {
+        match policy.inspect(|policy| policy.pattern.prepare()) {
             Some(policy) => self.vhosts[vhost].policies.insert(name.clone(), policy),
             None => self.vhosts[vhost].policies.remove(name),
         };

@@ -21,7 +21,7 @@ convert! {
     enum ChannelMode as command::ChannelMode { Plain, Confirm, Transaction }
     enum Request as command::Request {
         Settle(settle), Written(tag), CheckSettle(settle), CheckExchange(name), Publish(publish),
-        NoteRoute { index, content },
+        StagePublish(publish), StageSettle(settle),
 
         Commit { publishes, settles }, Get { queue, auto_ack }, Consume(consume), ConsumeReplies { consumer, secret },
         Cancel(consumer), SharePrefetch(limit), ChangePrefetch(limit), NotePrefetch(limit), NoteMode(mode),
@@ -47,6 +47,7 @@ convert! {
         PutUserTags { user, tags }, DeleteUser(name), PutPermissions { vhost, user, permissions },
         DeletePermissions { vhost, user }, PutPolicy { vhost, name, policy }, DeletePolicy { vhost, name },
         NameCluster(name), PutParameter { name, value }, DeleteParameter(name), Import(definitions, on_conflict),
+        StageImport(part, on_conflict),
         CloseConnections { connections, reason }, BeginConsoleLogin { user, digest }, EndConsoleLogin { user, digest },
     }
 }

@@ -101,6 +101,22 @@ pub enum Command {
     Administer(Box<Administration>),
 }
 
+impl Command {
+    /// About the size of what it carries. Most carry next to nothing.
+    pub fn size(&self) -> usize {
+        const PLAIN: usize = 64;
+        PLAIN
+            + match self {
+                Self::On(_, Request::Publish(publish) | Request::StagePublish(publish)) => publish.size(),
+                Self::On(_, Request::Commit { publishes, settles }) => {
+                    publishes.iter().map(|publish| PLAIN + publish.size()).sum::<usize>() + PLAIN * settles.len()
+                }
+                Self::On(_, Request::Settle(_) | Request::StageSettle(_) | Request::Written(_)) | Self::Refill(_) => 0,
+                other => other.to_bytes(Version::NEWEST).map_or(0, |bytes| bytes.len()),
+            }
+    }
+}
+
 /// What there is to show of a client. The machine acts on none of it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ClientInfo {
@@ -134,7 +150,7 @@ pub enum ChannelMode {
     Transaction,
 }
 
-/// What a client asks on a channel. The first five are answered only if they fail, a publish by its outcome, and the
+/// What a client asks on a channel. The first six are answered only if they fail, a publish by its outcome, and the
 /// rest by one reply each. An `Operation` says which reply.
 #[derive(Clone, Debug)]
 pub enum Request {
@@ -144,12 +160,11 @@ pub enum Request {
     /// Fails now if a transaction's commit would fail for this.
     CheckSettle(Settle),
     CheckExchange(ExchangeName),
-    /// Notes the queues that a transaction's publish reaches now, by its place in the transaction. It needs no body.
-    NoteRoute {
-        index: u64,
-        content: Box<Content>,
-    },
+    /// Adds to the channel's open transaction, which the machine keeps until the commit.
+    StagePublish(Publish),
+    StageSettle(Settle),
     Publish(Publish),
+    /// Commits what has been staged, and then these. Version 1 stages nothing.
     Commit {
         publishes: Vec<Publish>,
         settles: Vec<Settle>,
@@ -171,7 +186,7 @@ pub enum Request {
     ChangePrefetch(u32),
     /// Notes the prefetch that the channel's next consumers will ask for. As in RabbitMQ, it lifts the shared one.
     NotePrefetch(u32),
-    /// Notes the mode, for lists. It also forgets the noted routes, as a rollback must.
+    /// Notes the mode, for lists. It also drops what has been staged, as a rollback must.
     NoteMode(ChannelMode),
     /// Requeues every other unacked delivery.
     Recover(TxSettledTags),
@@ -213,6 +228,13 @@ pub struct Publish {
     pub priority: u8,
     pub ttl_ms: Option<u64>,
     pub delay_ms: u64,
+}
+
+impl Publish {
+    /// The size of its body and its envelope.
+    pub fn size(&self) -> usize {
+        self.content.body.len() + self.content.envelope_size()
+    }
 }
 
 /// A change to a queue in place. It keeps its messages, its consumers and its bindings.
@@ -376,6 +398,9 @@ pub enum Administration {
         value: String,
     },
     DeleteParameter(Name),
+    /// Checks one part of an import, and keeps it. A part that fails, or the end of the connection, drops them all.
+    StageImport(Definitions, OnConflict),
+    /// Imports the parts that the connection has staged, and then this one.
     Import(Definitions, OnConflict),
     CloseConnections {
         connections: Vec<ConnectionId>,

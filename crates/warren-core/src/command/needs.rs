@@ -7,7 +7,7 @@ use warren_message::Table;
 
 use super::{Administration, Command, Request};
 use crate::arguments::{ARGUMENT_PREFIX, Arguments};
-use crate::spec::Policy;
+use crate::spec::{Definitions, Policy};
 
 fn of_queue(arguments: &Table) -> Version {
     Arguments::of(Version::NEWEST).needs(arguments, ARGUMENT_PREFIX)
@@ -38,15 +38,19 @@ impl Request {
     }
 }
 
+impl Definitions {
+    pub fn needs(&self) -> Version {
+        let queues = self.queues.iter().map(|(_, spec)| of_queue(&spec.arguments));
+        let policies = self.policies.iter().map(|(_, _, policy)| of_policy(policy));
+        queues.chain(policies).fold(self.to_form().needs(), Version::max)
+    }
+}
+
 impl Administration {
     pub fn needs(&self) -> Version {
         let by_arguments = match self {
             Self::PutPolicy { policy, .. } => of_policy(policy),
-            Self::Import(definitions, _) => {
-                let queues = definitions.queues.iter().map(|(_, spec)| of_queue(&spec.arguments));
-                let policies = definitions.policies.iter().map(|(_, _, policy)| of_policy(policy));
-                queues.chain(policies).max().unwrap_or_default()
-            }
+            Self::StageImport(definitions, _) | Self::Import(definitions, _) => definitions.needs(),
             _ => Version::V1,
         };
         self.to_form().needs().max(by_arguments)

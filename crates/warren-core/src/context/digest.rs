@@ -53,11 +53,14 @@ impl Context {
         self.digest = xxh3_64_with_seed(facts.map(u64::to_le_bytes).as_flattened(), self.digest);
     }
 
-    /// Folds in a part of a record as it is now, or that it is gone. To be called after each change to it.
+    /// Folds in a part of a record as it is now, or that it is gone. To be called after each change to it, and so
+    /// this is also where changes to the catalog are charged.
     pub fn digest_record(&mut self, space: Keyspace, id: u64, part: Option<&impl Convert>) {
         if self.behaviour().digest_covers_catalog() {
             let bytes = part.map(|part| part.to_bytes(self.version).expect("nothing newer than the cluster is in use"));
-            self.update_digest([space.0, id, xxh3_64(&bytes.unwrap_or_default())]);
+            let bytes = bytes.unwrap_or_default();
+            self.charge(6 + bytes.len() as u64 / 64);
+            self.update_digest([space.0, id, xxh3_64(&bytes)]);
         }
     }
 

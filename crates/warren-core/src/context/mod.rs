@@ -63,7 +63,7 @@ impl Context {
 
     pub fn begin_entry(&mut self, at_ms: u64, audience: Audience) {
         self.now_ms = self.now_ms.max(at_ms);
-        self.budget = Budget::COMMANDS;
+        self.budget = if self.behaviour().budgets_all_work() { Budget::COMMAND } else { Budget::FIRST_VERSIONS_BATCH };
         self.outbox = Outbox::new(audience);
         self.tally = Tally::default();
     }
@@ -97,6 +97,28 @@ impl Context {
         if !self.behaviour().stores_annotations() {
             content.inline_annotations();
         }
+    }
+
+    /// Spends on work that version 1 does for nothing.
+    pub fn charge(&mut self, steps: u64) {
+        if self.behaviour().budgets_all_work() {
+            self.budget.spend(steps);
+        }
+    }
+
+    /// Charges for looking at things without changing them, such as records in a scan, or patterns.
+    pub fn charge_probes(&mut self, probes: u64) {
+        self.charge(probes.div_ceil(8));
+    }
+
+    /// Charges for a message that is in memory until the entry has ended. That keeps an entry to a few of the largest.
+    pub fn charge_bytes(&mut self, bytes: u64) {
+        self.charge(bytes / 512);
+    }
+
+    /// Whether work that is [charged](Self::charge) may go on. In version 1 it always runs to its end.
+    pub fn may_go_on(&self) -> bool {
+        !self.budget.is_spent() || !self.behaviour().budgets_all_work()
     }
 
     /// Runs `work` on no more than a sweep's part of the entry's budget.

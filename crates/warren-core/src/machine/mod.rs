@@ -8,7 +8,7 @@ use warren_format::{Convert, DecodeError, Version, take_first};
 use warren_ids::{ConnectionId, Epoch};
 use warren_kv::{Changes, Storage, stored_version};
 
-use crate::apply::{self, State};
+use crate::apply::{self, BatchShares, State};
 use crate::command::{Entry, Submission};
 use crate::effect::{Audience, Effect};
 use crate::epochs::NodeEpoch;
@@ -84,16 +84,51 @@ impl Machine {
         self.state.cx.tally
     }
 
+    /// The steps that the last entry was charged. From version 2 they are within
+    /// [`ENTRY_STEPS`](crate::limits::ENTRY_STEPS), apart from the pieces of work that are not divided.
+    pub fn work(&self) -> u64 {
+        self.state.cx.budget.spent()
+    }
+
+    /// Roughly the disk that the whole state needs: the messages, and all else that it remembers.
+    pub fn live_bytes(&self) -> u64 {
+        /// A record with its key, or a deduplication id with its two keys.
+        const RECORD_BYTES: u64 = 160;
+        let State { topology, sessions, .. } = &self.state;
+        let records = topology.catalog.record_count() as u64 + topology.queues.record_count() + sessions.record_count();
+        topology.queues.contents().bytes() + records * RECORD_BYTES
+    }
+
     /// A node sends a batch again until it sees it applied. Taking only the next one keeps them once and in order.
-    /// A batch that is too much work for one entry is left part done, and goes on when it comes again.
     fn apply_batch(&mut self, epoch: Epoch, sequence: u64, mut submissions: &[u8]) -> Result<(), DecodeError> {
         let Some(latest) = self.state.epochs.live(epoch) else { return Ok(()) };
         if latest.sequence + 1 != sequence {
             self.check_for_skip(latest, sequence);
             return Ok(());
         }
+        apply::fire_timers(&mut self.state);
+        if !self.state.cx.behaviour().budgets_all_work() {
+            return self.apply_part_of_batch(latest, submissions);
+        }
         let state = &mut self.state;
-        apply::fire_timers(state);
+        let shares = BatchShares::begin(state);
+        // The batch may have been left part done just before the switch.
+        let mut done = latest.commands_done as usize;
+        while !submissions.is_empty() {
+            let Submission { connection, commands } = Submission::from_form(take_first(&mut submissions)?)?;
+            let connection = ConnectionId { epoch, serial: connection };
+            let skipped = done.min(commands.len());
+            done -= skipped;
+            shares.submit(state, connection, commands.into_iter().skip(skipped));
+            state.cx.outbox.end_submission(connection);
+        }
+        state.epochs.set_progress(epoch, sequence, 0);
+        Ok(())
+    }
+
+    /// In version 1, a batch that is too much work for one entry is left part done, and goes on when it comes again.
+    fn apply_part_of_batch(&mut self, latest: NodeEpoch, mut submissions: &[u8]) -> Result<(), DecodeError> {
+        let (state, epoch) = (&mut self.state, latest.epoch);
         let mut commands_seen = 0;
         while !submissions.is_empty() {
             let Submission { connection, commands } = Submission::from_form(take_first(&mut submissions)?)?;
@@ -110,7 +145,7 @@ impl Machine {
             }
             state.cx.outbox.end_submission(connection);
         }
-        state.epochs.set_progress(epoch, sequence, 0);
+        state.epochs.set_progress(epoch, latest.sequence + 1, 0);
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use warren_format::Version;
+use warren_format::{Convert, Version};
 use warren_ids::{ConnectionId, Epoch, Name, NodeId};
 
 use super::Machine;
@@ -15,7 +15,9 @@ use crate::queues::Queues;
 use crate::sessions::SessionViews;
 use crate::spec::{BindingSpec, ExchangeSpec, Policy, Target, VhostSpec};
 use crate::traffic::Meter;
-use crate::view::{ChannelView, ConnectionView, ConsumerView, ExchangeView, Page, QueueView, Section};
+use crate::view::{
+    ChannelKey, ChannelView, ConnectionView, ConsumerKey, ConsumerView, ExchangeView, Page, QueueView, Section,
+};
 
 impl Machine {
     fn catalog(&self) -> &Catalog {
@@ -116,6 +118,30 @@ impl Machine {
         self.all_queues().iter().map(|(_, queue)| queue.view(self.catalog(), self.state.cx.behaviour()))
     }
 
+    /// The queues of all virtual hosts, oldest first, each with the number that `after` takes.
+    pub fn queues_after(&self, after: u64) -> impl Iterator<Item = (u64, QueueView)> {
+        let later = self.all_queues().iter_after(after);
+        later.map(|(id, queue)| (id.0, queue.view(self.catalog(), self.state.cx.behaviour())))
+    }
+
+    /// The last number given out. A virtual host, queue or binding that is created from now on gets a higher one.
+    pub fn last_number(&self) -> u64 {
+        self.state.cx.ids.to_form()
+    }
+
+    pub fn vhost_number(&self, name: &str) -> Option<u64> {
+        self.catalog().find_vhost(name).map(|id| id.0)
+    }
+
+    pub fn queue_number(&self, vhost: &str, name: &str) -> Option<u64> {
+        self.find_queue(vhost, name).map(|id| id.0)
+    }
+
+    /// How many exchanges a virtual host has, with the default exchange.
+    pub fn exchange_count(&self, vhost: &str) -> u64 {
+        self.catalog().find_vhost(vhost).map_or(0, |id| self.catalog().exchange_count(id))
+    }
+
     pub fn exchange(&self, vhost: &str, name: &str) -> Option<ExchangeView> {
         let catalog = self.catalog();
         catalog.find_exchange(catalog.find_vhost(vhost)?, name).map(|id| catalog.view_exchange(id))
@@ -126,16 +152,16 @@ impl Machine {
         self.catalog().find_vhost(vhost).into_iter().flat_map(|id| self.catalog().all_exchanges_in(id))
     }
 
-    pub fn bindings_from(&self, vhost: &str, exchange: &str) -> impl Iterator<Item = BindingSpec> {
+    /// Oldest first, each with the number that `after` takes, as are the next two lists.
+    pub fn bindings_from(&self, vhost: &str, exchange: &str, after: u64) -> impl Iterator<Item = (u64, BindingSpec)> {
         let found = self.catalog().find_vhost(vhost).and_then(|id| self.catalog().find_exchange(id, exchange));
-        found.into_iter().flat_map(|id| self.catalog().bindings_from(id))
+        found.into_iter().flat_map(move |id| self.catalog().bindings_from(id, after))
     }
 
-    pub fn bindings_to(&self, vhost: &str, target: &Target) -> impl Iterator<Item = BindingSpec> {
-        self.catalog().find_vhost(vhost).into_iter().flat_map(move |id| self.catalog().bindings_to(id, target))
+    pub fn bindings_to(&self, vhost: &str, target: &Target, after: u64) -> impl Iterator<Item = (u64, BindingSpec)> {
+        self.catalog().find_vhost(vhost).into_iter().flat_map(move |id| self.catalog().bindings_to(id, target, after))
     }
 
-    /// Oldest first, each with the number that `after` takes.
     pub fn bindings_in(&self, vhost: &str, after: u64) -> impl Iterator<Item = (u64, BindingSpec)> {
         self.catalog().find_vhost(vhost).into_iter().flat_map(move |id| self.catalog().bindings_in(id, after))
     }
@@ -162,20 +188,38 @@ impl Machine {
         self.catalog().find_vhost(vhost).into_iter().flat_map(move |id| self.catalog().policies_in(id, after))
     }
 
-    pub fn connections(&self) -> impl Iterator<Item = ConnectionView> {
-        self.session_views().connections()
+    /// Each with the key that `after` takes, and with no view if it is not shown, as are the next two lists.
+    pub fn connections(
+        &self,
+        after: Option<ConnectionId>,
+    ) -> impl Iterator<Item = (ConnectionId, Option<ConnectionView>)> {
+        self.session_views().connections(after)
     }
 
-    pub fn channels_of(&self, connection: ConnectionId) -> impl Iterator<Item = ChannelView> {
-        self.session_views().channels_of(connection)
+    pub fn channels_of(
+        &self,
+        connection: ConnectionId,
+        after: Option<ChannelKey>,
+    ) -> impl Iterator<Item = (ChannelKey, Option<ChannelView>)> {
+        self.session_views().channels_of(connection, after)
     }
 
-    pub fn consumers_on(&self, channel: &ChannelView) -> impl Iterator<Item = ConsumerView> + use<'_> {
-        self.session_views().consumers_on(channel.id)
+    pub fn consumers_on(
+        &self,
+        channel: ChannelKey,
+        after: Option<ConsumerKey>,
+    ) -> impl Iterator<Item = (ConsumerKey, Option<ConsumerView>)> {
+        self.session_views().consumers_on(channel, after)
     }
 
-    pub fn consumers_of(&self, vhost: &str, queue: &str) -> impl Iterator<Item = ConsumerView> {
-        self.find_queue(vhost, queue).into_iter().flat_map(|id| self.session_views().consumers_of(id))
+    /// The keys of a queue's consumers, oldest first. That order has no cursor, so they are copied at once.
+    pub fn consumers_of(&self, vhost: &str, queue: &str) -> Vec<ConsumerKey> {
+        let Some(id) = self.find_queue(vhost, queue) else { return Vec::new() };
+        self.all_queues()[id].consumers().iter().map(ConsumerKey).collect()
+    }
+
+    pub fn consumer(&self, key: ConsumerKey) -> Option<ConsumerView> {
+        self.session_views().view_consumer(key.0)
     }
 
     /// Unlike the other views, this reads the disk, where the changes that were last taken must have arrived.

@@ -137,11 +137,15 @@ impl Queues {
         }
         cx.prepare_to_store(&mut content);
         // Nobody is there to be refused, so past the limit of bindings it goes to the queues that were found.
-        let mut route = catalog.route(queue.vhost, exchange, &content);
+        let mut route = catalog.route(cx, queue.vhost, exchange, &content);
         cx.budget.spend(route.steps() as u64 / 8);
 
         let history = content.history.as_mut()?;
-        route.retain(|target| history.unattended().all(|death| death.queue != self.queues[*target].spec.name));
+        cx.charge_probes((route.all_queues().count() * (4 + history.unattended().count())) as u64);
+        route.retain(|target| {
+            let name = &self.queues[*target].spec.name;
+            history.unattended().all(|death| death.queue != *name)
+        });
 
         // Even without a loop, a chain may be long or may multiply. Past a limit it ends at the queues that keep it.
         let forwards = |target: &QueueId| self.queues[*target].settings.dead_letter_exchange.is_some();

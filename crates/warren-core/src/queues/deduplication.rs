@@ -48,6 +48,10 @@ impl Default for DedupIndex {
 }
 
 impl DedupIndex {
+    pub fn len(&self) -> u64 {
+        self.entries.len()
+    }
+
     pub fn next_ending_ms(&self) -> Option<u64> {
         self.endings.next_ms().map(|ms| ms.next_multiple_of(FORGET_INTERVAL_MS))
     }

@@ -109,10 +109,11 @@ impl Queues {
         let has_expired = expiry.is_some_and(|(at_ms, _)| at_ms < now_ms);
         let head = queue.backlog.head(&mut cx.disk);
         if let Some(lane) = head.filter(|_| !has_expired) {
-            while let Some((_, consumer)) = queue.ready_consumers.pop_front() {
+            while let Some(consumer) = queue.ready_consumers.pop_first() {
                 if offer_turn(consumer) == Credit::Available {
                     return Some(Step::Deliver(consumer, self.check_out(cx, id, lane)));
                 }
+                cx.charge(1);
             }
         }
         let overflows = queue.settings.overflow == Overflow::DropHead && queue.exceeds_limit(0, 0);

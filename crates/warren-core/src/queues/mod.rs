@@ -12,6 +12,7 @@ mod delayed;
 mod delivery;
 mod held_letters;
 mod queue;
+mod ready_consumers;
 mod redrive;
 #[cfg(test)]
 mod tests;
@@ -124,6 +125,16 @@ impl Queues {
         self.queues.iter()
     }
 
+    /// The queues whose ids are above `last`, oldest first.
+    pub fn iter_after(&self, last: u64) -> impl Iterator<Item = (QueueId, &Queue)> {
+        self.queues.after(QueueId(last))
+    }
+
+    /// How many records and remembered ids it has in the state, beside the messages.
+    pub fn record_count(&self) -> u64 {
+        self.queues.len() as u64 + self.dedup.len()
+    }
+
     pub fn ids_where(&self, wanted: impl Fn(&Queue) -> bool) -> Vec<QueueId> {
         self.queues.ids_where(wanted)
     }
@@ -158,14 +169,6 @@ impl Queues {
         self.configure(cx, id, policy);
         self.digest(cx, id);
         self.note_topology_change(cx, vhost);
-        id
-    }
-
-    /// Adds an empty queue that is declared as `original` is, for the rehearsal of an import.
-    pub fn create_like(&mut self, cx: &mut Context, vhost: VhostId, original: &Queue) -> QueueId {
-        let id = QueueId(cx.ids.next());
-        let empty = Queue::new(vhost, original.owner, original.spec.clone(), cx.now_ms);
-        self.queues.insert(id, Queue { earlier_spec: original.earlier_spec.clone(), ..empty });
         id
     }
 

@@ -1,6 +1,5 @@
 //! One queue: its messages, its counts and its consumers.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use warren_format::{convert, state};
@@ -10,6 +9,7 @@ use warren_kv::Keyspace;
 use super::backlog::Backlog;
 use super::delayed::Delayed;
 use super::held_letters::HeldLetters;
+use super::ready_consumers::ReadyConsumers;
 use crate::arguments::{Overflow, Settings};
 use crate::behaviour::Behaviour;
 use crate::catalog::Catalog;
@@ -18,7 +18,7 @@ use crate::context::Context;
 use crate::ids::{ConsumerId, VhostId};
 use crate::limits;
 use crate::spec::QueueSpec;
-use crate::storage::{Encoder, Record, spaces};
+use crate::storage::{Encoder, Line, Record, spaces};
 use crate::traffic::Meter;
 use crate::view::QueueView;
 
@@ -41,9 +41,8 @@ pub(crate) struct Queue {
     pub(super) unacked_bytes: u64,
     pub(super) unacked_persistent: u64,
     /// All its consumers, oldest first.
-    pub(super) consumers: Vec<ConsumerId>,
-    /// The consumers that may have credit, by falling priority, and in their turn within one.
-    pub(super) ready_consumers: VecDeque<(i64, ConsumerId)>,
+    pub(super) consumers: Line<ConsumerId>,
+    pub(super) ready_consumers: ReadyConsumers,
     /// The large requeues that are under way. Nothing is delivered meanwhile, so that their messages keep their place.
     pub(super) requeues_in_progress: u32,
     /// Whether it waits among the runnable queues for another turn.
@@ -92,8 +91,8 @@ impl Queue {
             unacked: 0,
             unacked_bytes: 0,
             unacked_persistent: 0,
-            consumers: Vec::new(),
-            ready_consumers: VecDeque::new(),
+            consumers: Line::default(),
+            ready_consumers: ReadyConsumers::default(),
             requeues_in_progress: 0,
             is_runnable: false,
             must_choose_active: false,
@@ -120,11 +119,15 @@ impl Queue {
         self.owner
     }
 
+    pub fn policy(&self) -> Option<&Name> {
+        self.policy.as_ref()
+    }
+
     pub fn settings(&self) -> &Settings {
         &self.settings
     }
 
-    pub fn consumers(&self) -> &[ConsumerId] {
+    pub fn consumers(&self) -> &Line<ConsumerId> {
         &self.consumers
     }
 
@@ -215,15 +218,15 @@ impl Queue {
         self.has_waiting(false) || self.unacked > self.unacked_persistent
     }
 
+    /// Whether this message, which has just come, is next and could expire while the queue waits for a turn.
+    pub fn cannot_keep_for_a_turn(&self, meta: MessageMeta) -> bool {
+        let is_short = |ttl_ms: Option<u64>| ttl_ms.is_some_and(|ttl_ms| ttl_ms < limits::SHORT_TTL_MS);
+        (is_short(meta.ttl_ms) || is_short(self.settings.message_ttl_ms)) && self.backlog.len() == 1
+    }
+
     pub fn has_lagging_consumers(&self) -> bool {
         !self.consumers.is_empty()
             && (self.backlog.len() > limits::LAGGING_MESSAGES || self.backlog.bytes() > limits::LAGGING_BYTES)
-    }
-
-    /// Puts a consumer behind the other ready ones of its priority.
-    pub(super) fn mark_ready(&mut self, priority: i64, consumer: ConsumerId) {
-        let place = self.ready_consumers.partition_point(|(other, _)| *other >= priority);
-        self.ready_consumers.insert(place, (priority, consumer));
     }
 
     /// Whether it would be over a length limit with this much more.

@@ -66,7 +66,7 @@ impl Queues {
             let due = vhost.map(|vhost| (vhost, self.contents.read(message, meta, &cx.disk)));
             self.contents.release(message, meta, &mut cx.disk);
             if let Some((vhost, content)) = due {
-                let route = catalog.route(vhost, exchange, &content);
+                let route = catalog.route(cx, vhost, exchange, &content);
                 cx.budget.spend(route.steps() as u64 / 8);
                 cx.budget.spend_on_copy(meta.cost());
                 let meta = meta.for_copy(&content, cx.now_ms);

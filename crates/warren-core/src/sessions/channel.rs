@@ -8,15 +8,13 @@ use warren_kv::Keyspace;
 
 use super::overdue::AckTimeout;
 use super::reply_to::ReplyConsumer;
-use super::{Departure, Sessions};
+use super::{Departure, SessionPart, Sessions};
 use crate::command::{ChannelMode, Settlement};
 use crate::contents::MessageMeta;
 use crate::context::Context;
-use crate::ids::{Caller, ChannelId, ConsumerId, QueueId, VhostId};
-use crate::limits;
+use crate::ids::{Caller, ChannelId, ConsumerId, QueueId, TransactionId, VhostId};
 use crate::queues::Queues;
-use crate::storage::{Encoder, MemorySize, PagedMap, Record, spaces};
-use crate::topology::Topology;
+use crate::storage::{Encoder, Line, MemorySize, PagedMap, Record, spaces};
 
 /// A channel. One whose deliveries are on lease has left its connection, and ends with the last of them.
 pub(super) struct Channel {
@@ -50,8 +48,12 @@ pub(super) struct Channel {
     pub leases: BTreeMap<u64, u64>,
     /// The first of those times.
     pub wake_at_ms: Option<u64>,
-    /// The queues that the open transaction's publishes reached when they were made, each with its publish's place.
-    pub noted_routes: Vec<(u64, QueueId)>,
+    /// Its open transaction, once something has been staged.
+    pub transaction: Option<TransactionId>,
+    /// Consumers that wait for the shared prefetch.
+    pub blocked_consumers: Line<ConsumerId>,
+    /// It is closed, and has yet to end its consumers and begin to give back what it holds.
+    pub closing: Option<Departure>,
 }
 
 impl Record for Channel {
@@ -78,7 +80,7 @@ convert! {
     struct Channel as state::Channel {
         connection, vhost, number, mode, prefetch, open, consumers, reply_consumer, last_tag, unacked, unwritten, holds,
         shared_prefetch, prefetched, settlements, paused, takes_receipts, leases, wake_at_ms,
-        noted_routes,
+        transaction, blocked_consumers, closing,
     }
     struct Unacked as state::Unacked { queue, consumer, message, meta, timeout }
 }
@@ -107,7 +109,9 @@ impl Channel {
             takes_receipts: false,
             leases: BTreeMap::new(),
             wake_at_ms: None,
-            noted_routes: Vec::new(),
+            transaction: None,
+            blocked_consumers: Line::default(),
+            closing: None,
         }
     }
 
@@ -123,7 +127,8 @@ impl Channel {
 
 impl Sessions {
     pub(crate) fn open_channel(&mut self, cx: &mut Context, connection_id: ConnectionId, id: ChannelId, number: u16) {
-        if let Some(connection) = self.connections.get_mut(connection_id)
+        cx.charge(4);
+        if let Some(connection) = self.connections.get_mut(connection_id).filter(|connection| !connection.is_closing())
             && self.channels.get(id).is_none()
         {
             connection.channels.insert(id);
@@ -134,65 +139,22 @@ impl Sessions {
     /// Who makes a request on the channel, if that is open and is the connection's.
     pub(crate) fn caller(&self, connection: ConnectionId, id: ChannelId) -> Option<Caller> {
         let channel = self.channels.get(id).filter(|channel| channel.open && channel.connection == connection)?;
-        Some(Caller { connection, channel: id, vhost: channel.vhost })
+        (!self.connections[connection].is_closing()).then_some(Caller { connection, channel: id, vhost: channel.vhost })
     }
 
     /// Sets the prefetch that all of the channel's consumers share.
-    pub(crate) fn share_prefetch(&mut self, queues: &mut Queues, caller: Caller, limit: u32) {
+    pub(crate) fn share_prefetch(&mut self, cx: &Context, queues: &mut Queues, caller: Caller, limit: u32) {
         self.channels[caller.channel].shared_prefetch = limit;
-        self.unblock_consumers(queues, caller.connection);
+        self.unblock_consumers(cx, queues, SessionPart::Channel(caller.channel));
     }
 
-    pub(crate) fn note_prefetch(&mut self, queues: &mut Queues, caller: Caller, limit: u32) {
+    pub(crate) fn note_prefetch(&mut self, cx: &Context, queues: &mut Queues, caller: Caller, limit: u32) {
         self.channels[caller.channel].prefetch = limit;
-        self.share_prefetch(queues, caller, 0);
+        self.share_prefetch(cx, queues, caller, 0);
     }
 
     pub(crate) fn note_mode(&mut self, id: ChannelId, mode: ChannelMode) {
         self.channels[id].mode = mode;
-        self.forget_routes(id);
-    }
-
-    /// Notes the queues that the open transaction's publish at `index` reaches now.
-    pub(crate) fn note_route(&mut self, id: ChannelId, index: u64, queues: &[QueueId]) {
-        let noted = &mut self.channels[id].noted_routes;
-        // Past the limit, the commit will be refused.
-        if noted.len() <= limits::TRANSACTION_ENQUEUES {
-            noted.extend(queues.iter().map(|queue| (index, *queue)));
-        }
-    }
-
-    /// Each noted queue with the place of its publish, in the order of those.
-    pub(crate) fn noted_routes(&self, id: ChannelId) -> &[(u64, QueueId)] {
-        &self.channels[id].noted_routes
-    }
-
-    pub(crate) fn forget_routes(&mut self, id: ChannelId) {
-        self.channels[id].noted_routes = Vec::new();
-    }
-
-    /// Ends the channel's consumers, and requeues all that it holds.
-    pub(crate) fn close_channel(
-        &mut self,
-        cx: &mut Context,
-        topology: &mut Topology,
-        id: ChannelId,
-        departure: Departure,
-    ) {
-        let channel = &mut self.channels[id];
-        channel.open = false;
-        channel.reply_consumer = None;
-        channel.noted_routes = Vec::new();
-        if let Some(connection) = self.connections.get_mut(channel.connection) {
-            connection.channels.remove(&id);
-        }
-        // The window bounds how many these are.
-        while let Some((tag, unacked)) = channel.unwritten.pop_first(&mut cx.disk) {
-            channel.unacked.insert(tag, unacked, &mut cx.disk);
-        }
-        for consumer in std::mem::take(&mut channel.consumers) {
-            self.end_consumer(cx, topology, consumer, departure);
-        }
-        self.requeue_all(cx, topology, id, Settlement::Reject { requeue: true });
+        self.abandon_transaction(id);
     }
 }

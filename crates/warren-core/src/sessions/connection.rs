@@ -4,20 +4,18 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use warren_format::{convert, state};
-use warren_ids::{ConnectionId, Epoch, Serial, UserName, VhostName};
+use warren_ids::{ConnectionId, UserName, VhostName};
 use warren_kv::Keyspace;
 
-use super::{Departure, Sessions};
+use super::{Departure, SessionPart, Sessions};
 use crate::catalog::Catalog;
 use crate::command::ClientInfo;
 use crate::context::Context;
-use crate::effect::Event;
 use crate::error::{Cause, Error};
-use crate::ids::{ChannelId, ConsumerId, QueueId, VhostId};
+use crate::ids::{ChannelId, ConsumerId, QueueId, TransactionId, VhostId};
 use crate::limits;
 use crate::queues::Queues;
-use crate::storage::{Record, spaces};
-use crate::topology::Topology;
+use crate::storage::{Line, Record, spaces};
 
 /// A client's connection. It ends with its node's epoch.
 pub(super) struct Connection {
@@ -29,13 +27,18 @@ pub(super) struct Connection {
     pub exclusive_queues: BTreeSet<QueueId>,
     /// The cost of the deliveries that the node has yet to report written.
     pub unwritten_bytes: u64,
-    /// Consumers that wait for the window, or for their channel's shared prefetch.
-    pub blocked_consumers: Vec<ConsumerId>,
+    /// Consumers that wait for the window. In version 1, so do those that wait for a channel's shared prefetch.
+    pub blocked_consumers: Line<ConsumerId>,
+    /// It takes no more requests or deliveries, and has yet to end all that it has.
+    pub closing: Option<Departure>,
+    /// The transaction that it is committing. Its later commands wait for that, and so does its end.
+    pub commit: Option<TransactionId>,
 }
 
 convert! {
     struct Connection as state::Connection {
-        vhost, user, client, opened_at_ms, channels, exclusive_queues, unwritten_bytes, blocked_consumers,
+        vhost, user, client, opened_at_ms, channels, exclusive_queues, unwritten_bytes, blocked_consumers, closing,
+        commit,
     }
 }
 
@@ -44,9 +47,13 @@ impl Record for Connection {
 }
 
 impl Connection {
+    pub fn is_closing(&self) -> bool {
+        self.closing.is_some()
+    }
+
     /// The last delivery may overshoot the window, so that a message of any size gets through.
     pub fn has_window(&self) -> bool {
-        self.unwritten_bytes < limits::DELIVERY_WINDOW_BYTES
+        !self.is_closing() && self.unwritten_bytes < limits::DELIVERY_WINDOW_BYTES
     }
 }
 
@@ -76,7 +83,9 @@ impl Sessions {
             channels: BTreeSet::new(),
             exclusive_queues: BTreeSet::new(),
             unwritten_bytes: 0,
-            blocked_consumers: Vec::new(),
+            blocked_consumers: Line::default(),
+            closing: None,
+            commit: None,
         };
         self.connections.insert(id, connection);
         Ok(())
@@ -94,75 +103,18 @@ impl Sessions {
     }
 
     /// Gives back some of the connection's delivery window.
-    pub(crate) fn refill(&mut self, queues: &mut Queues, id: ConnectionId, bytes: u64) {
+    pub(crate) fn refill(&mut self, cx: &Context, queues: &mut Queues, id: ConnectionId, bytes: u64) {
         let Some(connection) = self.connections.get_mut(id) else { return };
         connection.unwritten_bytes = connection.unwritten_bytes.saturating_sub(bytes);
-        self.unblock_consumers(queues, id);
+        self.unblock_consumers(cx, queues, SessionPart::Connection(id));
     }
 
-    /// Offers a turn to the connection's blocked consumers, if it has window left.
-    pub(super) fn unblock_consumers(&mut self, queues: &mut Queues, id: ConnectionId) {
-        let Some(connection) = self.connections.get_mut(id).filter(|connection| connection.has_window()) else {
-            return;
-        };
-        let mut blocked = std::mem::take(&mut connection.blocked_consumers);
-        // The first to wake may use up all the credit, so each gets to be first.
-        let first = blocked.len().min(1);
-        blocked.rotate_left(first);
-        for consumer in blocked {
-            self.offer(queues, consumer);
-        }
+    pub(crate) fn vhost_of(&self, id: ConnectionId) -> Option<VhostId> {
+        self.connections.get(id).map(|connection| connection.vhost)
     }
 
-    /// Closes a connection. `reason` is `None` if the client has asked.
-    pub(crate) fn close_connection(
-        &mut self,
-        cx: &mut Context,
-        topology: &mut Topology,
-        id: ConnectionId,
-        reason: Option<Error>,
-    ) {
-        self.end_connection(cx, topology, id, reason, Departure::Chosen);
-    }
-
-    pub(crate) fn close_epoch(&mut self, cx: &mut Context, topology: &mut Topology, epoch: Epoch) {
-        let all = ConnectionId { epoch, serial: Serial(0) }..=ConnectionId { epoch, serial: Serial(u64::MAX) };
-        for id in self.connections.range(all).map(|(id, _)| id).collect::<Vec<_>>() {
-            self.end_connection(cx, topology, id, None, Departure::NodeLost);
-        }
-    }
-
-    /// Closes each connection for whose virtual host and user `affected` holds.
-    pub(crate) fn close_where(
-        &mut self,
-        cx: &mut Context,
-        topology: &mut Topology,
-        affected: impl Fn(VhostId, &UserName) -> bool,
-        reason: &Error,
-    ) {
-        for id in self.connections.ids_where(|connection| affected(connection.vhost, &connection.user)) {
-            self.close_connection(cx, topology, id, Some(reason.clone()));
-        }
-    }
-
-    fn end_connection(
-        &mut self,
-        cx: &mut Context,
-        topology: &mut Topology,
-        id: ConnectionId,
-        reason: Option<Error>,
-        departure: Departure,
-    ) {
-        let Some(connection) = self.connections.remove(id, &mut cx.disk) else { return };
-        if let Some(open @ 2..) = self.connections_by_vhost.remove(&connection.vhost) {
-            self.connections_by_vhost.insert(connection.vhost, open - 1);
-        }
-        for channel in connection.channels {
-            self.close_channel(cx, topology, channel, departure);
-        }
-        for queue in connection.exclusive_queues {
-            self.delete_queue(cx, topology, queue);
-        }
-        cx.outbox.send(id, Event::Closed(reason));
+    /// Those that are closing count too.
+    pub(crate) fn has_connections_in(&self, vhost: VhostId) -> bool {
+        self.connections_by_vhost.contains_key(&vhost)
     }
 }

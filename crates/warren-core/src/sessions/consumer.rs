@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 
 use warren_format::{convert, state};
-use warren_ids::{ConnectionId, Name, Serial, UserName};
+use warren_ids::{ConnectionId, Name, Serial};
 use warren_kv::Keyspace;
 use warren_message::Table;
 
+use super::review::may_read;
 use super::{Departure, Sessions};
 use crate::arguments::{ConsumerArguments, Settings};
 use crate::command::{Consume, ConsumerKind};
@@ -16,7 +17,6 @@ use crate::error::{Cause, Error};
 use crate::ids::{Caller, ChannelId, ConsumerId, QueueId};
 use crate::limits;
 use crate::queues::Queues;
-use crate::spec::Right;
 use crate::storage::{Record, spaces};
 use crate::topology::Topology;
 
@@ -51,9 +51,9 @@ pub(super) enum ConsumerState {
     /// Was the single active consumer, and gives way to a higher priority once it has settled what it holds.
     Yielding,
     Ready,
-    /// Its own prefetch is used up.
+    /// Its own prefetch is used up, or its channel has closed.
     Full,
-    /// Among its connection's blocked consumers.
+    /// Among its connection's or its channel's blocked consumers.
     Waiting,
 }
 
@@ -96,7 +96,7 @@ impl Sessions {
         let resource = topology.queue_resource(caller.vhost, &name);
         let ConsumerArguments { priority, timeout_ms } = ConsumerArguments::read(&resource, &arguments)?;
         let single_active = queue.settings().single_active;
-        let first = queue.consumers().first().map(|first| &self.consumers[*first]);
+        let first = queue.consumers().first().map(|first| &self.consumers[first]);
         if first.is_some_and(|first| exclusive || first.exclusive) || exclusive && single_active {
             return Err(Cause::InExclusiveUse(resource).into());
         }
@@ -106,6 +106,8 @@ impl Sessions {
         if self.consumers.get(id).is_some() {
             return Err(Cause::ConsumerExists(serial).into());
         }
+        let may_be_active = !cx.behaviour().budgets_all_work() || first.is_none_or(|first| priority > first.priority);
+        cx.charge(8);
         let consumer = Consumer {
             connection: caller.connection,
             channel: caller.channel,
@@ -125,8 +127,14 @@ impl Sessions {
         let channel = &mut self.channels[caller.channel];
         channel.consumers.insert(id);
         channel.takes_receipts |= kind != ConsumerKind::Channel;
-        topology.queues.add_consumer(queue_id, id);
+        topology.queues.add_consumer(queue_id, id, may_be_active);
         cx.outbox.send_on(caller.connection, caller.channel.serial, ChannelEvent::Replied(Reply::Done));
+        // The front has checked this, but the request may since have waited through a change of permissions.
+        let user = &self.connections[caller.connection].user;
+        if cx.behaviour().budgets_all_work() && !may_read(cx, topology, user, queue_id) {
+            self.revoke_consumer(cx, topology, id);
+            return Ok(());
+        }
         if !single_active {
             self.offer(&mut topology.queues, id);
         }
@@ -139,24 +147,6 @@ impl Sessions {
         let channel = &mut self.channels[caller.channel];
         channel.reply_consumer.take_if(|replies| replies.consumer == serial);
         if channel.consumers.remove(&id) {
-            self.end_consumer(cx, topology, id, Departure::Chosen);
-        }
-    }
-
-    /// Cancels the user's consumers of queues that they may no longer read. A consumer asks for nothing more once it
-    /// runs, so nothing else would stop it.
-    pub(crate) fn cancel_forbidden(&mut self, cx: &mut Context, topology: &mut Topology, user: &UserName) {
-        let may_read = |queue: QueueId| {
-            let queue = &topology.queues[queue];
-            let permissions = topology.catalog.access().permissions(&topology.catalog.vhost(queue.vhost()).name, user);
-            permissions.is_some_and(|permissions| permissions.allow(Right::Read, &queue.spec().name))
-        };
-        for id in self
-            .consumers
-            .ids_where(|consumer| self.connections[consumer.connection].user == *user && !may_read(consumer.queue))
-        {
-            let consumer = &self.consumers[id];
-            cx.outbox.send_on(consumer.connection, consumer.channel.serial, ChannelEvent::Cancelled(id.serial));
             self.end_consumer(cx, topology, id, Departure::Chosen);
         }
     }
@@ -188,7 +178,7 @@ impl Sessions {
         if let Some(owner) = queue.owner().and_then(|owner| self.connections.get_mut(owner)) {
             owner.exclusive_queues.remove(&id);
         }
-        for consumer_id in topology.queues.take_consumers(id) {
+        for consumer_id in topology.queues.take_consumers(id).iter() {
             let Some(consumer) = self.forget_consumer(cx, &mut topology.queues, consumer_id) else { continue };
             cx.outbox.send_on(
                 consumer.connection,
@@ -199,9 +189,10 @@ impl Sessions {
         topology.remove_queue(cx, id);
     }
 
-    pub(crate) fn change_prefetch(&mut self, queues: &mut Queues, channel: ChannelId, prefetch: u32) {
+    pub(crate) fn change_prefetch(&mut self, cx: &mut Context, queues: &mut Queues, channel: ChannelId, prefetch: u32) {
         self.channels[channel].prefetch = prefetch;
         for id in self.channels[channel].consumers.clone() {
+            cx.charge(1);
             let consumer = &mut self.consumers[id];
             consumer.prefetch = prefetch;
             match (consumer.state, consumer.is_full()) {
@@ -234,9 +225,10 @@ impl Sessions {
     /// Chooses the single active consumer: the oldest of those with the highest priority.
     pub(super) fn choose_active(&mut self, cx: &mut Context, queues: &mut Queues, queue: QueueId) {
         cx.budget.spend(queues[queue].consumers().len() as u64 / 8);
-        let consumers = || queues[queue].consumers().iter().map(|id| (*id, &self.consumers[*id]));
+        let consumers = || queues[queue].consumers().iter().map(|id| (id, &self.consumers[id]));
         let Some((best, _)) = consumers().min_by_key(|(_, consumer)| Reverse(consumer.priority)) else { return };
-        match consumers().find(|(_, consumer)| consumer.state != ConsumerState::Standby) {
+        let active = consumers().find(|(_, consumer)| consumer.state != ConsumerState::Standby);
+        match active {
             Some((active, consumer)) if active == best && consumer.state != ConsumerState::Yielding => return,
             Some((active, _)) if active != best => {
                 self.withdraw(queues, active);
@@ -255,10 +247,11 @@ impl Sessions {
     fn withdraw(&mut self, queues: &mut Queues, id: ConsumerId) {
         let consumer = &mut self.consumers[id];
         match std::mem::replace(&mut consumer.state, ConsumerState::Standby) {
-            ConsumerState::Ready => queues.mark_unready(consumer.queue, id),
+            ConsumerState::Ready => queues.mark_unready(consumer.queue, consumer.priority, id),
             ConsumerState::Waiting => {
+                self.channels[consumer.channel].blocked_consumers.leave(id);
                 if let Some(connection) = self.connections.get_mut(consumer.connection) {
-                    connection.blocked_consumers.retain(|other| *other != id);
+                    connection.blocked_consumers.leave(id);
                 }
             }
             ConsumerState::Standby | ConsumerState::Yielding | ConsumerState::Full => {}
@@ -267,6 +260,7 @@ impl Sessions {
 
     /// Removes the consumer from everything but its queue's list of consumers.
     fn forget_consumer(&mut self, cx: &mut Context, queues: &mut Queues, id: ConsumerId) -> Option<Consumer> {
+        cx.charge(3);
         self.withdraw(queues, id);
         let consumer = self.consumers.remove(id, &mut cx.disk)?;
         self.channels[consumer.channel].consumers.remove(&id);

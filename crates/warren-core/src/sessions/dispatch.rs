@@ -9,7 +9,7 @@ use super::overdue::AckTimeout;
 use crate::context::{Budget, Context};
 use crate::effect::{ChannelEvent, Delivery, Reply};
 use crate::ids::{ChannelId, ConsumerId, QueueId};
-use crate::queues::{Checkout, Credit, Queues, Step};
+use crate::queues::{Checkout, Queues, Step};
 use crate::topology::Topology;
 
 /// How a message is handed to a channel.
@@ -23,15 +23,28 @@ struct DeliveryOptions {
 
 impl Sessions {
     /// Gives the queue one turn. If that is not enough, it stays runnable.
-    pub(crate) fn serve(&mut self, cx: &mut Context, Topology { catalog, queues }: &mut Topology, id: QueueId) {
+    pub(crate) fn serve(&mut self, cx: &mut Context, topology: &mut Topology, id: QueueId) {
         if cx.budget.is_spent() {
-            return queues.schedule(id);
+            topology.queues.schedule(id);
+        } else {
+            self.serve_past_budget(cx, topology, id);
         }
+    }
+
+    /// Gives the queue a turn of at least one step.
+    pub(crate) fn serve_past_budget(
+        &mut self,
+        cx: &mut Context,
+        Topology { catalog, queues }: &mut Topology,
+        id: QueueId,
+    ) {
         if queues.begin_choice_of_active(id) {
             self.choose_active(cx, queues, id);
         }
+        cx.charge(1);
+        let behaviour = cx.behaviour();
         let mut turn = Budget::TURN;
-        while let Some(step) = queues.advance(cx, catalog, id, |consumer| self.offer_turn(consumer)) {
+        while let Some(step) = queues.advance(cx, catalog, id, |consumer| self.offer_turn(behaviour, consumer)) {
             let moved = match step {
                 Step::Moved(meta) => meta,
                 Step::Deliver(consumer, checkout) => {
@@ -59,17 +72,6 @@ impl Sessions {
             }
             cx.budget.spend(1);
         }
-    }
-
-    /// Blocks a consumer whose turn has come, if its connection's window or its channel's prefetch is used up.
-    fn offer_turn(&mut self, id: ConsumerId) -> Credit {
-        let consumer = &self.consumers[id];
-        if self.connections[consumer.connection].has_window() && self.channels[consumer.channel].has_shared_credit() {
-            return Credit::Available;
-        }
-        self.connections[consumer.connection].blocked_consumers.push(id);
-        self.consumers[id].state = ConsumerState::Waiting;
-        Credit::Exhausted
     }
 
     fn deliver(&mut self, cx: &mut Context, queues: &mut Queues, id: ConsumerId, checkout: Checkout) {
@@ -147,6 +149,7 @@ impl Sessions {
         let deliveries = if auto_ack { &mut channel.unwritten } else { &mut channel.unacked };
         deliveries.insert(tag, Unacked { queue, consumer, message, meta, timeout }, &mut cx.disk);
         self.connections[channel.connection].unwritten_bytes += meta.cost();
+        cx.charge_bytes(meta.cost());
         cx.update_digest([id.serial.0, tag, message.0]);
         cx.outbox.wants(channel.connection).then(|| Delivery {
             tag,

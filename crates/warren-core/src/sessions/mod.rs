@@ -1,28 +1,36 @@
 //! Connections, channels and consumers, and the deliveries that they hold.
 
 mod channel;
+mod closing;
 mod connection;
 mod consumer;
+mod credit;
 mod dispatch;
 mod overdue;
 mod receipt;
 mod reply_to;
+mod review;
 mod settle;
+mod transaction;
 mod views;
 
 use std::collections::{BTreeMap, VecDeque};
 
-use warren_format::Convert;
+use warren_format::{Convert, convert, state};
 use warren_ids::ConnectionId;
 
 use channel::Channel;
+pub(crate) use closing::Departure;
 use connection::Connection;
 use consumer::Consumer;
 use overdue::AckTimeouts;
+pub(crate) use review::ConsumerReview;
+use transaction::Transaction;
+pub(crate) use transaction::{CommitStep, StagedPublish};
 pub(crate) use views::SessionViews;
 
-use crate::ids::{ChannelId, ConsumerId, VhostId};
-use crate::storage::{Encoder, Loader, Records};
+use crate::ids::{ChannelId, ConsumerId, TransactionId, VhostId};
+use crate::storage::{Encoder, Line, Loader, Records};
 use crate::timers::Timers;
 
 /// Every client of every node. Each unacked delivery is on one channel until it is settled, and no consumer holds more
@@ -33,6 +41,13 @@ pub(crate) struct Sessions {
     consumers: Records<ConsumerId, Consumer>,
     /// The channels with too many deliveries to settle in one entry, in their turn.
     settling: VecDeque<ChannelId>,
+    /// The connections and channels with too much to end in one entry, in their turn.
+    closing: VecDeque<SessionPart>,
+    /// Those that have had credit back, and have blocked consumers left to wake.
+    waking: Line<SessionPart>,
+    transactions: Records<TransactionId, Transaction>,
+    /// The transactions that will never commit, and have yet to be emptied.
+    abandoned: VecDeque<TransactionId>,
     /// How many deliveries are on lease.
     leased: u64,
     ack_timeouts: AckTimeouts,
@@ -42,12 +57,15 @@ pub(crate) struct Sessions {
     connections_by_vhost: BTreeMap<VhostId, u64>,
 }
 
-/// Why a connection, and so each of its consumers, is ending.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Departure {
-    /// The client or an operator has ended it.
-    Chosen,
-    NodeLost,
+/// A connection or a channel.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum SessionPart {
+    Connection(ConnectionId),
+    Channel(ChannelId),
+}
+
+convert! {
+    enum SessionPart as state::SessionPart { Connection(id), Channel(id) }
 }
 
 impl Sessions {
@@ -65,6 +83,10 @@ impl Sessions {
             channels,
             consumers: Records::load(&loader.disk),
             settling: loader.field(|root| &root.settling),
+            closing: loader.field(|root| &root.closing),
+            waking: loader.field(|root| &root.waking),
+            transactions: Records::load(&loader.disk),
+            abandoned: loader.field(|root| &root.abandoned_transactions),
             leased: loader.field(|root| &root.leased),
             ack_timeouts: loader.field(|root| &root.ack_timeouts),
         }
@@ -74,15 +96,24 @@ impl Sessions {
         self.connections.store(encoder);
         self.channels.store(encoder);
         self.consumers.store(encoder);
+        self.transactions.store(encoder);
         self.ack_timeouts.0.store(encoder);
         encoder.root.settling = self.settling.to_form();
+        encoder.root.closing = self.closing.to_form();
+        encoder.root.waking = self.waking.to_form();
+        encoder.root.abandoned_transactions = self.abandoned.to_form();
         encoder.root.leased = self.leased;
         encoder.root.ack_timeouts = self.ack_timeouts.to_form();
     }
 
     /// Whether earlier entries have left work undone.
     pub fn is_busy(&self) -> bool {
-        !self.settling.is_empty()
+        !(self.settling.is_empty() && self.closing.is_empty() && self.waking.is_empty() && self.abandoned.is_empty())
+    }
+
+    /// How many records and timeouts it has in the state.
+    pub fn record_count(&self) -> u64 {
+        (self.connections.len() + self.channels.len() + self.consumers.len()) as u64 + self.ack_timeouts.0.len()
     }
 
     pub fn next_deadline_ms(&self) -> Option<u64> {

@@ -35,6 +35,7 @@ impl Sessions {
         if self.leased + count > limits::LEASED_DELIVERIES {
             return Err(Cause::LeaseLimit.into());
         }
+        cx.charge(count);
         let until_ms = cx.now_ms.saturating_add(lease_ms);
         let tags = (1..=channel.last_tag.min(limits::LEASED_DELIVERIES))
             .filter(|tag| channel.unacked.get(*tag, &cx.disk).is_some());
@@ -42,6 +43,7 @@ impl Sessions {
         channel.open = false;
         self.leased += channel.leases.len() as u64;
         self.connections[caller.connection].channels.remove(&caller.channel);
+        self.abandon_transaction(caller.channel);
         self.review_leases(cx, topology, caller.channel);
         Ok(())
     }
@@ -111,6 +113,7 @@ impl Sessions {
     /// Sets the channel's timer for its first lease to end, or closes it if it has none left.
     fn review_leases(&mut self, cx: &mut Context, topology: &mut Topology, id: ChannelId) {
         let channel = &mut self.channels[id];
+        cx.charge_probes(channel.leases.len() as u64);
         let next_ms = channel.leases.values().min().copied();
         self.lease_timers.set(id, &mut channel.wake_at_ms, next_ms);
         if next_ms.is_none() {
@@ -121,9 +124,12 @@ impl Sessions {
     pub(crate) fn expire_leases(&mut self, cx: &mut Context, topology: &mut Topology) {
         let now_ms = cx.now_ms;
         let mut allowance = Budget::SWEEP;
-        while let Some(id) = self.lease_timers.first_due(now_ms).filter(|_| !allowance.is_spent()) {
+        while let Some(id) = self.lease_timers.first_due(now_ms).filter(|_| !allowance.is_spent() && cx.may_go_on()) {
             let expired = self.channels[id].leases.iter().filter(|(_, until_ms)| **until_ms <= now_ms);
             for tag in expired.map(|(tag, _)| *tag).collect::<Vec<_>>() {
+                if !cx.may_go_on() {
+                    break;
+                }
                 // Its delivery limit may dead-letter it.
                 allowance.spend_on_copy(self.unacked_cost(cx, id, tag));
                 self.end_delivery(cx, topology, id, tag, RETURN, None);

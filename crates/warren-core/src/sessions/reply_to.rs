@@ -52,10 +52,8 @@ impl Sessions {
         }
         let channel = &mut self.channels[address.channel_id()];
         let connection = &mut self.connections[channel.connection];
-        let Some(replies) = channel.reply_consumer.filter(|_| connection.unwritten_bytes < limits::DIRECT_REPLY_BYTES)
-        else {
-            return;
-        };
+        let has_room = !connection.is_closing() && connection.unwritten_bytes < limits::DIRECT_REPLY_BYTES;
+        let Some(replies) = channel.reply_consumer.filter(|_| has_room) else { return };
         channel.last_tag += 1;
         connection.unwritten_bytes += meta.cost();
         let delivery = Delivery {

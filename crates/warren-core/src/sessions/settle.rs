@@ -2,10 +2,10 @@
 
 use std::collections::btree_map::Entry;
 
-use super::Sessions;
 use super::channel::Unacked;
 use super::consumer::ConsumerState;
 use super::overdue::AckTimeout;
+use super::{SessionPart, Sessions};
 use crate::command::{Scope, Settle, Settlement, TxSettledTags};
 use crate::context::Context;
 use crate::error::{Cause, Error};
@@ -189,9 +189,10 @@ impl Sessions {
             }
         }
         for queue in std::mem::take(&mut self.channels[id].paused) {
+            cx.charge(1);
             topology.queues.end_requeue(queue);
         }
-        if !self.channels[id].open {
+        if !self.channels[id].open && self.channels[id].closing.is_none() {
             self.channels.remove(id, &mut cx.disk);
         }
         true
@@ -218,6 +219,7 @@ impl Sessions {
         settlement: Settlement,
         delay_ms: Option<u64>,
     ) {
+        cx.charge(1);
         match unacked.timeout {
             AckTimeout::Never => {}
             AckTimeout::At(due) => self.ack_timeouts.0.cancel(due, &mut cx.disk),
@@ -241,8 +243,7 @@ impl Sessions {
         let had_shared_credit = channel.has_shared_credit();
         channel.prefetched -= 1;
         if !had_shared_credit {
-            let connection = channel.connection;
-            self.unblock_consumers(&mut topology.queues, connection);
+            self.unblock_consumers(cx, &mut topology.queues, SessionPart::Channel(id));
         }
         let consumer_id = ConsumerId { epoch: id.epoch, serial };
         // The consumer may have been cancelled since.

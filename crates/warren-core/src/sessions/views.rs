@@ -1,14 +1,19 @@
 //! Connections, channels and consumers. Only clients that have introduced themselves are shown: single calls over
 //! gRPC or HTTP also have a connection in the machine, but are gone before anyone could look.
+//!
+//! Nor is anything shown that is being closed. A list still yields such a record, without a view, so that its reader
+//! can count what it has looked at and go on from there.
+
+use std::ops::Bound;
 
 use warren_ids::ConnectionId;
 
 use super::Sessions;
 use super::consumer::ConsumerState;
 use crate::epochs::Epochs;
-use crate::ids::{ChannelId, ConsumerId, QueueId};
+use crate::ids::{ChannelId, ConsumerId};
 use crate::topology::Topology;
-use crate::view::{ChannelView, ConnectionView, ConsumerView};
+use crate::view::{ChannelKey, ChannelView, ConnectionView, ConsumerKey, ConsumerView};
 
 /// The sessions, with what is needed to name their nodes, virtual hosts and queues.
 #[derive(Clone, Copy)]
@@ -18,27 +23,43 @@ pub(crate) struct SessionViews<'a> {
     pub topology: &'a Topology,
 }
 
+/// The ids after `after`, or else all.
+fn following<K>(after: Option<K>) -> (Bound<K>, Bound<K>) {
+    (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)
+}
+
 impl<'a> SessionViews<'a> {
-    pub fn connections(self) -> impl Iterator<Item = ConnectionView> + use<'a> {
-        self.sessions.connections.iter().filter_map(move |(id, _)| self.view_connection(id))
+    pub fn connections(
+        self,
+        after: Option<ConnectionId>,
+    ) -> impl Iterator<Item = (ConnectionId, Option<ConnectionView>)> + use<'a> {
+        self.sessions.connections.range(following(after)).map(move |(id, _)| (id, self.view_connection(id)))
     }
 
-    pub fn channels_of(self, connection: ConnectionId) -> impl Iterator<Item = ChannelView> + use<'a> {
-        let ids = self.sessions.connections.get(connection).into_iter().flat_map(|connection| &connection.channels);
-        ids.filter_map(move |id| self.view_channel(*id))
+    pub fn channels_of(
+        self,
+        connection: ConnectionId,
+        after: Option<ChannelKey>,
+    ) -> impl Iterator<Item = (ChannelKey, Option<ChannelView>)> + use<'a> {
+        let later = following(after.map(|key| key.0));
+        let found = self.sessions.connections.get(connection);
+        let ids = found.into_iter().flat_map(move |connection| connection.channels.range(later));
+        ids.map(move |id| (ChannelKey(*id), self.view_channel(*id)))
     }
 
-    pub fn consumers_on(self, channel: ChannelId) -> impl Iterator<Item = ConsumerView> + use<'a> {
-        let ids = self.sessions.channels.get(channel).into_iter().flat_map(|channel| &channel.consumers);
-        ids.filter_map(move |id| self.view_consumer(*id))
-    }
-
-    pub fn consumers_of(self, queue: QueueId) -> impl Iterator<Item = ConsumerView> + use<'a> {
-        self.topology.queues[queue].consumers().iter().filter_map(move |id| self.view_consumer(*id))
+    pub fn consumers_on(
+        self,
+        channel: ChannelKey,
+        after: Option<ConsumerKey>,
+    ) -> impl Iterator<Item = (ConsumerKey, Option<ConsumerView>)> + use<'a> {
+        let later = following(after.map(|key| key.0));
+        let found = self.sessions.channels.get(channel.0);
+        let ids = found.into_iter().flat_map(move |channel| channel.consumers.range(later));
+        ids.map(move |id| (ConsumerKey(*id), self.view_consumer(*id)))
     }
 
     fn view_connection(self, id: ConnectionId) -> Option<ConnectionView> {
-        let connection = self.sessions.connections.get(id)?;
+        let connection = self.sessions.connections.get(id).filter(|connection| !connection.is_closing())?;
         Some(ConnectionView {
             id,
             node: self.epochs.iter().find(|(_, latest)| latest.epoch == id.epoch)?.0,
@@ -51,23 +72,23 @@ impl<'a> SessionViews<'a> {
     }
 
     fn view_channel(self, id: ChannelId) -> Option<ChannelView> {
-        let channel = &self.sessions.channels[id];
+        let channel = self.sessions.channels.get(id).filter(|channel| channel.open)?;
         Some(ChannelView {
             connection: self.view_connection(channel.connection)?,
             number: channel.number,
             mode: channel.mode,
             consumers: channel.consumers.len(),
-            unacked: channel.holds.values().sum::<u64>() - channel.unwritten.len(),
+            unacked: channel.holds.values().sum::<u64>().saturating_sub(channel.unwritten.len()),
             prefetch: channel.prefetch,
             shared_prefetch: channel.shared_prefetch,
-            id,
+            key: ChannelKey(id),
         })
     }
 
-    fn view_consumer(self, id: ConsumerId) -> Option<ConsumerView> {
-        let consumer = &self.sessions.consumers[id];
-        let queue = &self.topology.queues[consumer.queue];
-        let channel = &self.sessions.channels[consumer.channel];
+    pub fn view_consumer(self, id: ConsumerId) -> Option<ConsumerView> {
+        let consumer = self.sessions.consumers.get(id)?;
+        let queue = self.topology.queues.get(consumer.queue)?;
+        let channel = self.sessions.channels.get(consumer.channel).filter(|channel| channel.open)?;
         Some(ConsumerView {
             connection: self.view_connection(channel.connection)?,
             channel_number: channel.number,

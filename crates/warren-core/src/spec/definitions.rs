@@ -1,9 +1,13 @@
 //! Definitions: many virtual hosts, users, queues and so on, imported all or nothing.
 
-use warren_format::{catalog, command, convert};
+use warren_format::{Convert, catalog, command, convert};
 use warren_ids::{Name, UserName, VhostName};
+use warren_message::Table;
 
 use super::{BindingSpec, ExchangeSpec, Permissions, Policy, QueueSpec, User, VhostLimit, VhostSpec};
+
+/// About the work in one part of an import: some hundreds of queues.
+const PART_STEPS: u64 = 8192;
 
 /// Everything that one import declares, or one export lists.
 #[derive(Clone, Debug, Default)]
@@ -33,4 +37,86 @@ convert! {
         vhosts, limits, users, permissions, policies, queues, exchanges, bindings, parameters, cluster_name,
     }
     enum OnConflict as command::OnConflict { Refuse, Keep }
+}
+
+/// One item of some [`Definitions`].
+#[derive(Clone)]
+pub(crate) enum Definition {
+    Vhost(VhostSpec),
+    Limit(VhostName, VhostLimit, Option<u64>),
+    User(User),
+    Permissions(VhostName, UserName, Permissions),
+    Policy(VhostName, Name, Policy),
+    Parameter(Name, String),
+    ClusterName(Name),
+    Exchange(VhostName, ExchangeSpec),
+    Queue(VhostName, QueueSpec),
+    Binding(VhostName, BindingSpec),
+}
+
+impl Definition {
+    /// About the work that it takes to check.
+    pub fn steps(&self) -> u64 {
+        let of_table = |table: &Table| table.to_form().len() as u64 / 16;
+        16 + match self {
+            Self::Limit(..) | Self::User(_) | Self::ClusterName(_) => 0,
+            Self::Vhost(_) => 48,
+            Self::Parameter(_, value) => 48 + value.len() as u64 / 16,
+            Self::Permissions(.., permissions) => permissions.steps_to_check(),
+            Self::Policy(.., policy) => policy.pattern.steps_to_check() + of_table(&policy.definition),
+            Self::Exchange(_, ExchangeSpec { arguments, .. })
+            | Self::Queue(_, QueueSpec { arguments, .. })
+            | Self::Binding(_, BindingSpec { arguments, .. }) => of_table(arguments),
+        }
+    }
+}
+
+impl Definitions {
+    /// The items, each after all that it may refer to.
+    pub(crate) fn into_items(mut self) -> impl Iterator<Item = Definition> {
+        // New administrators come first, so that they can take over from the last old one.
+        self.users.sort_by_key(|user| !user.can_administer());
+        let shared = |spec| QueueSpec { exclusive: false, ..spec };
+        (self.vhosts.into_iter().map(Definition::Vhost))
+            .chain(self.limits.into_iter().map(|(vhost, limit, value)| Definition::Limit(vhost, limit, value)))
+            .chain(self.users.into_iter().map(Definition::User))
+            .chain(self.permissions.into_iter().map(|(vhost, user, given)| Definition::Permissions(vhost, user, given)))
+            .chain(self.policies.into_iter().map(|(vhost, name, policy)| Definition::Policy(vhost, name, policy)))
+            .chain(self.parameters.into_iter().map(|(name, value)| Definition::Parameter(name, value)))
+            .chain(self.cluster_name.map(Definition::ClusterName))
+            .chain(self.exchanges.into_iter().map(|(vhost, spec)| Definition::Exchange(vhost, spec)))
+            .chain(self.queues.into_iter().map(move |(vhost, spec)| Definition::Queue(vhost, shared(spec))))
+            .chain(self.bindings.into_iter().map(|(vhost, spec)| Definition::Binding(vhost, spec)))
+    }
+
+    fn push(&mut self, item: Definition) {
+        match item {
+            Definition::Vhost(spec) => self.vhosts.push(spec),
+            Definition::Limit(vhost, limit, value) => self.limits.push((vhost, limit, value)),
+            Definition::User(user) => self.users.push(user),
+            Definition::Permissions(vhost, user, given) => self.permissions.push((vhost, user, given)),
+            Definition::Policy(vhost, name, policy) => self.policies.push((vhost, name, policy)),
+            Definition::Parameter(name, value) => self.parameters.push((name, value)),
+            Definition::ClusterName(name) => self.cluster_name = Some(name),
+            Definition::Exchange(vhost, spec) => self.exchanges.push((vhost, spec)),
+            Definition::Queue(vhost, spec) => self.queues.push((vhost, spec)),
+            Definition::Binding(vhost, spec) => self.bindings.push((vhost, spec)),
+        }
+    }
+
+    /// Splits them into parts that each fit in an entry's budget, to be staged in this order.
+    pub fn into_parts(self) -> impl Iterator<Item = Self> {
+        let mut items = self.into_items();
+        std::iter::from_fn(move || {
+            let mut part = Self::default();
+            let mut steps = 0;
+            while steps < PART_STEPS
+                && let Some(item) = items.next()
+            {
+                steps += item.steps();
+                part.push(item);
+            }
+            (steps > 0).then_some(part)
+        })
+    }
 }

@@ -11,6 +11,7 @@ mod vhost;
 
 use warren_ids::Name;
 
+pub(crate) use definitions::Definition;
 pub use definitions::{Definitions, OnConflict};
 pub use exchange::{BindingSpec, ExchangeKind, ExchangeSpec, Target};
 pub use pattern::Pattern;

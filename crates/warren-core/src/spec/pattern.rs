@@ -8,12 +8,22 @@ use warren_format::{Convert, DecodeError};
 use crate::error::{Cause, Error};
 use crate::limits;
 
+/// Nearly every match takes fewer backtracks. One that does not is tried again up to the limit, and charged for that.
+const USUAL_BACKTRACKS: usize = 1000;
+
 /// A regular expression as people write them for RabbitMQ: unanchored, and with look-around.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 #[serde(from = "String", into = "String")]
 pub struct Pattern {
     source: String,
-    compiled: Arc<OnceLock<Result<Regex, Error>>>,
+    compiled: Arc<Compiled>,
+}
+
+/// Each is made when it is first needed, since it takes kilobytes.
+#[derive(Debug, Default)]
+struct Compiled {
+    usual: OnceLock<Option<Box<Regex>>>,
+    patient: OnceLock<Option<Box<Regex>>>,
 }
 
 impl Pattern {
@@ -21,28 +31,51 @@ impl Pattern {
         &self.source
     }
 
-    fn compiled(&self) -> Result<&Regex, &Error> {
-        let compile = || {
-            if self.source.len() > limits::PATTERN_BYTES {
-                return Err(Cause::PatternTooLong.into());
-            }
-            let built = RegexBuilder::new(&self.source).backtrack_limit(limits::PATTERN_BACKTRACKS).build();
-            built.map_err(|error| Cause::InvalidPattern { pattern: self.source.clone(), why: error.to_string() }.into())
-        };
-        self.compiled.get_or_init(compile).as_ref()
+    /// Whether it is one of the two that nearly all permissions have, which need no compiling.
+    fn is_trivial(&self) -> bool {
+        matches!(self.as_str(), "" | ".*")
+    }
+
+    fn compile(&self, backtracks: usize) -> Result<Regex, Error> {
+        if self.source.len() > limits::PATTERN_BYTES {
+            return Err(Cause::PatternTooLong.into());
+        }
+        let built = RegexBuilder::new(&self.source).backtrack_limit(backtracks).build();
+        built.map_err(|error| Cause::InvalidPattern { pattern: self.source.clone(), why: error.to_string() }.into())
     }
 
     pub fn check(&self) -> Result<(), Error> {
-        self.compiled().map(drop).map_err(Error::clone)
+        if self.is_trivial() { Ok(()) } else { self.compile(USUAL_BACKTRACKS).map(drop) }
+    }
+
+    /// Compiles it now, so that no later match has to.
+    pub(crate) fn prepare(&self) {
+        self.matches("", &mut 0);
+    }
+
+    /// The steps of work that [`Self::check`] is charged.
+    pub(crate) fn steps_to_check(&self) -> u64 {
+        if self.is_trivial() { 0 } else { 256 + self.source.len().min(limits::PATTERN_BYTES) as u64 }
     }
 
     /// As a permission, where the empty pattern allows nothing.
     pub fn allows(&self, name: &str) -> bool {
-        !self.source.is_empty() && self.matches(name)
+        !self.source.is_empty() && self.matches(name, &mut 0)
     }
 
-    pub(crate) fn matches(&self, name: &str) -> bool {
-        self.source == ".*" || self.compiled().is_ok_and(|regex| regex.is_match(name).unwrap_or(false))
+    /// Adds to `probes` what the match has cost, in units of one plain match.
+    pub(crate) fn matches(&self, name: &str, probes: &mut u64) -> bool {
+        let may_backtrack = self.source.contains("(?");
+        *probes += if may_backtrack { 32 } else { 1 };
+        let attempt = |cell: &OnceLock<Option<Box<Regex>>>, backtracks| {
+            let regex = cell.get_or_init(|| self.compile(backtracks).ok().map(Box::new));
+            regex.as_ref().map_or(Some(false), |regex| regex.is_match(name).ok())
+        };
+        self.is_trivial()
+            || attempt(&self.compiled.usual, USUAL_BACKTRACKS).unwrap_or_else(|| {
+                *probes += limits::PATTERN_BACKTRACKS as u64 / 4;
+                attempt(&self.compiled.patient, limits::PATTERN_BACKTRACKS).unwrap_or(false)
+            })
     }
 }
 

@@ -116,6 +116,10 @@ impl Permissions {
         pattern.allows(name)
     }
 
+    pub(crate) fn steps_to_check(&self) -> u64 {
+        [&self.configure, &self.write, &self.read].into_iter().map(Pattern::steps_to_check).sum()
+    }
+
     /// Checks that each pattern is a regular expression.
     pub(crate) fn check(&self) -> Result<(), Error> {
         [&self.configure, &self.write, &self.read].into_iter().try_for_each(Pattern::check)

@@ -3,7 +3,9 @@
 //! Changes gather in memory until the machine is asked for them. When that happens is up to each replica, and never
 //! alters a result.
 
+mod line;
 mod paged_map;
+mod paged_queue;
 mod records;
 
 use std::collections::BTreeSet;
@@ -13,7 +15,9 @@ use warren_format::state::Root;
 use warren_format::{Convert, Version};
 use warren_kv::{Changes, Key, Storage};
 
+pub(crate) use line::Line;
 pub(crate) use paged_map::{Due, MemorySize, PagedKey, PagedMap};
+pub(crate) use paged_queue::PagedQueue;
 pub(crate) use records::{Record, Records};
 
 /// The keyspaces that the machine uses. `warren_format::state::space` says what each holds.
@@ -37,8 +41,11 @@ pub(crate) mod spaces {
     pub const DEDUP_ENDINGS: Keyspace = Keyspace(space::DEDUP_ENDINGS);
     pub const ACK_TIMEOUTS: Keyspace = Keyspace(space::ACK_TIMEOUTS);
     pub const UNROUTED: Keyspace = Keyspace(space::UNROUTED);
+    pub const COMMAND_LINES: Keyspace = Keyspace(space::COMMAND_LINES);
+    pub const TRANSACTIONS: Keyspace = Keyspace(space::TRANSACTIONS);
+    pub const IMPORTS: Keyspace = Keyspace(space::IMPORTS);
 
-    /// The keyspace of a queue's or a channel's paged map.
+    /// The keyspace of a record's paged map.
     pub fn numbered(number: u64) -> Keyspace {
         Keyspace(space::NUMBERED + number)
     }
@@ -46,6 +53,17 @@ pub(crate) mod spaces {
 
 /// Holds the root: the state that belongs to no record. Each owner has some of its fields.
 pub(crate) const ROOT_KEY: Key = spaces::ROOT.key(0);
+
+#[cfg(test)]
+thread_local! {
+    /// How often this thread has used a record or a paged value. Tests compare that with the work that was charged.
+    pub(crate) static TOUCHES: std::cell::Cell<u64> = const { std::cell::Cell::new(0) };
+}
+
+fn count_touch() {
+    #[cfg(test)]
+    TOUCHES.set(TOUCHES.get() + 1);
+}
 
 /// Why encoding a stored value cannot fail.
 const WITHIN_VERSION: &str = "nothing of a version is used before the switch to it";

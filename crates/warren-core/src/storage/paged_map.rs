@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use warren_format::{Convert, DecodeError, state};
 use warren_kv::Keyspace;
 
-use super::{Disk, Encoder};
+use super::{Disk, Encoder, count_touch};
 
 /// Reading ahead starts small and doubles, so that many quiet paged maps take little memory and a busy one few seeks.
 const READ_AHEAD: std::ops::RangeInclusive<usize> = 4..=2048;
@@ -133,6 +133,7 @@ impl<V: MemorySize, K: PagedKey> PagedMap<V, K> {
     /// The key must not be in the map.
     pub fn insert(&mut self, key: K, value: V, disk: &mut Disk) {
         self.floor = if self.is_empty() { key } else { self.floor.min(key) };
+        count_touch();
         self.len += 1;
         disk.held_bytes += value.memory_bytes();
         self.unstored.insert(key, value);
@@ -184,6 +185,7 @@ impl<V: MemorySize, K: PagedKey> PagedMap<V, K> {
     }
 
     fn count_removal(&mut self, key: K) {
+        count_touch();
         self.len -= 1;
         if key == self.floor {
             self.floor = key.next();

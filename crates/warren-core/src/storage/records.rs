@@ -1,12 +1,12 @@
 //! A map that lives in memory whole, and remembers which of its values have yet to be stored.
 
 use std::collections::BTreeMap;
-use std::ops::{Index, IndexMut, RangeBounds};
+use std::ops::{Bound, Index, IndexMut, RangeBounds};
 
 use warren_format::Convert;
 use warren_kv::Keyspace;
 
-use super::{Disk, Encoder};
+use super::{Disk, Encoder, count_touch};
 use crate::ids::RecordId;
 
 /// A value that is kept in [`Records`].
@@ -43,10 +43,12 @@ impl<K: RecordId, V: Record> Records<K, V> {
     }
 
     pub fn get(&self, id: K) -> Option<&V> {
+        count_touch();
         self.all.get(&id).map(|tracked| &tracked.value)
     }
 
     pub fn get_mut(&mut self, id: K) -> Option<&mut V> {
+        count_touch();
         let tracked = self.all.get_mut(&id)?;
         if !tracked.changed {
             tracked.changed = true;
@@ -57,17 +59,20 @@ impl<K: RecordId, V: Record> Records<K, V> {
 
     /// For the fields that are not stored, but derived from other records.
     pub fn derived_mut(&mut self, id: K) -> &mut V {
+        count_touch();
         &mut self.all.get_mut(&id).expect("records refer only to records that exist").value
     }
 
     /// The id must be new.
     pub fn insert(&mut self, id: K, value: V) {
+        count_touch();
         self.all.insert(id, Box::new(Tracked { value, changed: true, stored: false }));
         self.changed.push(id);
     }
 
     /// The record's paged maps must be empty, or be given to another record.
     pub fn remove(&mut self, id: K, disk: &mut Disk) -> Option<V> {
+        count_touch();
         let tracked = self.all.remove(&id)?;
         if tracked.stored {
             disk.removed.insert(V::SPACE.key(id.to_item()));
@@ -80,7 +85,12 @@ impl<K: RecordId, V: Record> Records<K, V> {
     }
 
     pub fn range(&self, ids: impl RangeBounds<K>) -> impl Iterator<Item = (K, &V)> {
-        self.all.range(ids).map(|(id, tracked)| (*id, &tracked.value))
+        self.all.range(ids).inspect(|_| count_touch()).map(|(id, tracked)| (*id, &tracked.value))
+    }
+
+    /// The records whose ids are above `last`.
+    pub fn after(&self, last: K) -> impl Iterator<Item = (K, &V)> {
+        self.range((Bound::Excluded(last), Bound::Unbounded))
     }
 
     /// Finds the first record from `item` on, and has it stored again.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use warren_format::command::EpochId;
+use warren_format::command::{self, EpochId};
 use warren_format::state::{
     self, Channel, Connection, Consumer, ConsumerState, MessageMeta, Overflow, Queue, Timeout, Trash, Unacked,
     Unrouted, space,
@@ -39,6 +39,7 @@ pub fn check(bench: &mut Bench) {
         check_consumer_unacked(*id, consumer, &deliveries);
         check_consumer_state(*id, consumer, &records);
     }
+    count_waiting_work(&records, &mut census);
     check_contents(&bench.machine, &mut census);
     check_copies(&mut census);
     census.check_nothing_is_left();
@@ -147,7 +148,7 @@ fn check_channels(records: &Records, census: &mut Census) -> Vec<(EpochId, Unack
         let unacked = census.read::<Unacked>(channel.unacked.space, channel.unacked.len);
         let unwritten = census.read::<Unacked>(channel.unwritten.space, channel.unwritten.len);
         check_leases(channel, &unacked);
-        let has_work_left = root.settling.contains(id) || !channel.leases.is_empty();
+        let has_work_left = root.settling.contains(id) || !channel.leases.is_empty() || channel.closing.is_some();
         assert!(channel.open || has_work_left, "a closed channel lingers");
 
         let mut held = [unacked, unwritten].concat();
@@ -255,6 +256,34 @@ fn count_trash(records: &Records, census: &mut Census) {
     }
 }
 
+/// Reads the commands that wait, the transactions and the imports, and checks that each has an owner.
+fn count_waiting_work(records: &Records, census: &mut Census) {
+    let root = &records.root;
+    let lines = by_epoch_id::<state::CommandLine>(census.storage, space::COMMAND_LINES);
+    for state::CommandLine { commands } in lines.values() {
+        census.read::<command::Command>(commands.values.space, commands.values.len);
+    }
+    let mut turns: Vec<_> = root.connection_turns.values().flatten().collect();
+    turns.sort();
+    assert!(turns.into_iter().eq(lines.keys()), "a connection that is behind has no turn, or two");
+
+    let transactions = by_number::<state::Transaction>(census.storage, space::TRANSACTIONS);
+    for state::Transaction { settles, publishes, .. } in transactions.values() {
+        census.read::<command::Settle>(settles.values.space, settles.values.len);
+        census.read::<state::StagedPublish>(publishes.values.space, publishes.values.len);
+    }
+    let open = records.channels.values().filter_map(|channel| channel.transaction);
+    let committing = records.connections.values().filter_map(|connection| connection.commit);
+    let mut owned: Vec<_> = open.chain(committing).chain(root.abandoned_transactions.clone()).collect();
+    owned.sort();
+    assert!(owned.iter().eq(transactions.keys()), "a transaction has no owner, or two");
+
+    for import in by_epoch_id::<state::Import>(census.storage, space::IMPORTS).values() {
+        census.read::<warren_format::catalog::Definitions>(import.parts.space, import.parts.len);
+        assert!(!import.is_committed || !root.jobs.is_empty(), "a committed import has no job");
+    }
+}
+
 fn check_consumer_unacked((_, serial): EpochId, consumer: &Consumer, deliveries: &[(EpochId, Unacked)]) {
     let on_channel = deliveries.iter().filter(|(channel, _)| *channel == consumer.channel);
     let unacked = on_channel.filter(|(_, delivery)| delivery.consumer == Some(serial)).count();
@@ -270,7 +299,9 @@ fn check_consumer_state(id: EpochId, consumer: &Consumer, records: &Records) {
 
     let turns = queue.ready_consumers.iter().filter(|(_, other)| *other == id).count();
     assert_eq!(turns, usize::from(consumer.state == ConsumerState::Ready));
-    assert_eq!(connection.blocked_consumers.contains(&id), consumer.state == ConsumerState::Waiting);
+    let blocked =
+        [&connection.blocked_consumers, &channel.blocked_consumers].into_iter().filter(|line| line.contains(&id));
+    assert_eq!(blocked.count(), usize::from(consumer.state == ConsumerState::Waiting));
 
     let is_full = consumer.prefetch != 0 && consumer.unacked >= u64::from(consumer.prefetch);
     assert!(consumer.state != ConsumerState::Full || is_full);

@@ -1,7 +1,7 @@
 //! Messages whose queue is not there at the moment that they are routed, and which RabbitMQ keeps all the same.
 
 use super::*;
-use crate::command::{ChannelMode, QueueChange};
+use crate::command::QueueChange;
 use crate::effect::Outcome;
 
 fn at_least_once(exchange: &str, more: Table) -> Table {
@@ -152,31 +152,4 @@ fn a_delayed_message_reaches_a_queue_that_is_bound_before_it_is_due_even_a_full_
     assert_eq!((bench.machine.stored_messages(), bench.machine.unrouted_messages()), (1, 0));
     let headers = bench.drain(client, "q")[0].content.amqp091_properties().headers.unwrap();
     assert_eq!(headers.get("x-delay"), Some(&Value::I64(-500)));
-}
-
-#[test]
-fn a_transactions_message_reaches_the_queues_of_its_publish_unless_it_is_rolled_back() {
-    for (rolled_back, expected) in [(false, "b"), (true, "")] {
-        let mut bench = Bench::new();
-        let client = bench.connect(1);
-        bench.declare(client, "q", Table::default());
-        bench.bind(client, "amq.direct", "q", "key");
-        let publishes = vec![message("amq.direct", "other", "a"), message("amq.direct", "key", "b")];
-        for (index, publish) in (0..).zip(&publishes) {
-            bench.send(client, Request::NoteRoute { index, content: Box::new(publish.content.clone()) });
-        }
-        let binding = BindingSpec {
-            source: "amq.direct".into(),
-            target: Target::Queue("q".into()),
-            key: "key".into(),
-            arguments: Table::default(),
-        };
-        bench.call(client, Request::Unbind(Box::new(binding))).unwrap();
-        if rolled_back {
-            bench.call(client, Request::NoteMode(ChannelMode::Transaction)).unwrap();
-        }
-        bench.reload();
-        bench.call(client, Request::Commit { publishes, settles: Vec::new() }).unwrap();
-        assert_eq!(bodies(&bench.drain(client, "q")), expected);
-    }
 }

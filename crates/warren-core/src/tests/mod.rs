@@ -1,7 +1,9 @@
 //! The machine's rules, with no log and no clock but what a test gives it.
 
+mod budgets;
 mod dead_letters;
 mod delays;
+mod imports;
 mod invariants;
 mod layers;
 mod leases;
@@ -11,21 +13,26 @@ mod receipts;
 mod recorded;
 mod routing;
 mod sweeps;
+mod transactions;
+mod turns;
 mod upgrades;
 mod walk;
 mod work_queue;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::command::{
-    Command, Consume, ConsumerKind, Entry, NodeUp, Publish, Request, Scope, Settle, Settlement, Submission,
+    Administration, Command, Consume, ConsumerKind, Entry, NodeUp, Publish, Request, Scope, Settle, Settlement,
+    Submission,
 };
-use crate::effect::{Audience, ChannelEvent, Delivery, Effect, Event, Reply};
+use crate::effect::{Audience, Change, ChannelEvent, Delivery, Effect, Event, Reply};
 use crate::message::{Content, Properties, Table, Value};
 use crate::spec::User;
 use crate::spec::{BindingSpec, QueueSpec, Target};
 use crate::spec::{ExchangeKind, ExchangeSpec};
-use crate::{Epoch, Error, Machine, NodeId, Serial, Version};
+use crate::storage::TOUCHES;
+use crate::{Epoch, Error, Machine, NodeId, Serial, Version, limits};
 use warren_kv::MemoryStorage;
 
 /// A connection with one channel.
@@ -44,6 +51,10 @@ struct Bench {
     effects: Vec<Effect>,
     /// Every entry so far, with its stamp.
     log: Vec<(u64, Vec<u8>)>,
+    /// The connections that have commands waiting for their turn.
+    behind: BTreeSet<Serial>,
+    /// The steps of all entries so far.
+    work: u64,
 }
 
 fn table<const N: usize>(entries: [(&str, Value); N]) -> Table {
@@ -75,6 +86,19 @@ fn consumer(serial: Serial, queue: &str) -> Consume {
     }
 }
 
+fn durable_queue(name: &str) -> QueueSpec {
+    QueueSpec { name: name.into(), durable: true, ..QueueSpec::default() }
+}
+
+fn binding(source: &str, queue: &str, key: &str) -> BindingSpec {
+    BindingSpec {
+        source: source.into(),
+        target: Target::Queue(queue.into()),
+        key: key.into(),
+        arguments: Table::default(),
+    }
+}
+
 fn settle(tag: u64, settlement: Settlement) -> Request {
     Request::Settle(Settle { settlement, scope: Scope::From(tag), tag, message: None })
 }
@@ -92,8 +116,16 @@ impl Bench {
     fn of_version(version: Version) -> Self {
         let storage = Arc::new(MemoryStorage::default());
         let machine = Machine::load(storage.clone()).unwrap();
-        let mut bench =
-            Self { machine, storage, now_ms: 1_000_000, last_serial: 0, effects: Vec::new(), log: Vec::new() };
+        let mut bench = Self {
+            machine,
+            storage,
+            now_ms: 1_000_000,
+            last_serial: 0,
+            effects: Vec::new(),
+            log: Vec::new(),
+            behind: BTreeSet::new(),
+            work: 0,
+        };
         let administrator = User { name: "guest".into(), password: None, tags: Vec::new() };
         bench.apply(Entry::Upgrade(version).encode());
         bench.apply(Entry::Bootstrap { administrator, cluster_name: "test".into() }.encode());
@@ -103,11 +135,36 @@ impl Bench {
     }
 
     fn apply(&mut self, entry: Vec<u8>) {
-        self.effects.extend(self.machine.apply(self.now_ms, &entry, Audience::Everyone).unwrap());
+        let is_budgeted = self.machine.version() > Version::V1;
+        TOUCHES.set(0);
+        let effects = self.machine.apply(self.now_ms, &entry, Audience::Everyone).unwrap();
+        if is_budgeted {
+            self.check_budget(entry.len());
+        }
+        for effect in &effects {
+            match effect.event {
+                Event::Behind(true) => assert!(self.behind.insert(effect.connection.serial)),
+                Event::Behind(false) => assert!(self.behind.remove(&effect.connection.serial)),
+                _ => {}
+            }
+        }
+        self.effects.extend(effects);
         self.log.push((self.now_ms, entry));
         if self.machine.has_just_switched() {
             self.store();
         }
+    }
+
+    /// Every entry of every test must keep to its budget, and be charged for all that it touches. So a loop over
+    /// records that nobody has budgeted fails the first test that makes it long.
+    fn check_budget(&mut self, entry_bytes: usize) {
+        const TOUCHES_PER_STEP: u64 = 20;
+        let (steps, touches) = (self.machine.work(), TOUCHES.get());
+        assert!(steps <= limits::ENTRY_STEPS, "an entry took {steps} steps");
+        // Putting a command in its connection's line is free.
+        let allowed = TOUCHES_PER_STEP * steps + entry_bytes as u64 / 4 + 100;
+        assert!(touches <= allowed, "an entry touched {touches} records, and was charged only {steps} steps");
+        self.work += steps;
     }
 
     fn batch(&self, epoch: Epoch, sequence: u64, connection: Serial, commands: Vec<Command>) -> Vec<u8> {
@@ -149,7 +206,7 @@ impl Bench {
     }
 
     /// Sends the batch again for as long as it is only part done. Returns how many entries that took.
-    fn submit(&mut self, client: Client, commands: Vec<Command>) -> usize {
+    fn offer(&mut self, client: Client, commands: Vec<Command>) -> usize {
         let lease =
             |machine: &Machine| machine.epochs().map(|(_, lease)| lease).find(|lease| lease.epoch == client.epoch);
         let entry = self.batch(
@@ -166,7 +223,47 @@ impl Bench {
             .unwrap()
     }
 
+    /// Ticks until `done`, and stores and loads the machine now and then on the way. Returns how often it has ticked.
+    fn tick_until(&mut self, done: impl Fn(&Self) -> bool) -> usize {
+        let mut ticks: usize = 0;
+        while !done(self) {
+            ticks += 1;
+            assert!(self.machine.next_deadline_ms().is_some() && ticks < 100_000, "the work never ends");
+            if ticks == 2 {
+                self.reload();
+            }
+            self.apply(Entry::Tick.encode());
+        }
+        ticks
+    }
+
+    /// Submits commands, and waits until they have had their turn. Returns how many entries that took.
+    fn submit(&mut self, client: Client, commands: Vec<Command>) -> usize {
+        self.offer(client, commands) + self.tick_until(|bench| !bench.behind.contains(&client.connection))
+    }
+
+    /// Sends an administrative command, and waits for its answer.
+    fn administer(&mut self, client: Client, administration: Administration) -> Result<Change, Error> {
+        self.offer(client, vec![Command::Administer(Box::new(administration))]);
+        self.await_administered(client)
+    }
+
+    fn await_administered(&mut self, client: Client) -> Result<Change, Error> {
+        let is_answer = |effect: &Effect| {
+            effect.connection.serial == client.connection && matches!(effect.event, Event::Administered(_))
+        };
+        self.tick_until(|bench| bench.effects.iter().rev().any(is_answer));
+        match self.effects.extract_if(.., |effect| is_answer(effect)).last().map(|effect| effect.event) {
+            Some(Event::Administered(answer)) => answer,
+            _ => unreachable!(),
+        }
+    }
+
     fn connect(&mut self, node: u64) -> Client {
+        self.connect_to("/", node)
+    }
+
+    fn connect_to(&mut self, vhost: &str, node: u64) -> Client {
         let client = Client {
             epoch: self.machine.epoch_of(NodeId(node)).unwrap().epoch,
             connection: self.serial(),
@@ -174,13 +271,30 @@ impl Bench {
         };
         self.submit(
             client,
-            vec![Command::Open { vhost: "/".into(), user: "guest".into() }, Command::OpenChannel(client.channel, 1)],
+            vec![Command::Open { vhost: vhost.into(), user: "guest".into() }, Command::OpenChannel(client.channel, 1)],
         );
         client
     }
 
     fn send_all(&mut self, client: Client, requests: impl IntoIterator<Item = Request>) -> usize {
         self.submit(client, requests.into_iter().map(|request| Command::On(client.channel, request)).collect())
+    }
+
+    /// Sends requests, and does not wait for those that must take their turn.
+    fn offer_all(&mut self, client: Client, requests: impl IntoIterator<Item = Request>) {
+        self.offer(client, requests.into_iter().map(|request| Command::On(client.channel, request)).collect());
+    }
+
+    /// Makes a virtual host in which the guest may do everything.
+    fn add_vhost(&mut self, client: Client, name: &str) {
+        let spec = crate::spec::VhostSpec { name: name.into(), ..Default::default() };
+        self.administer(client, Administration::PutVhost(spec)).unwrap();
+        let permissions = crate::spec::Permissions::all();
+        self.administer(
+            client,
+            Administration::PutPermissions { vhost: name.into(), user: "guest".into(), permissions },
+        )
+        .unwrap();
     }
 
     fn send(&mut self, client: Client, request: Request) {
@@ -216,7 +330,7 @@ impl Bench {
     }
 
     fn declare(&mut self, client: Client, name: &str, arguments: Table) {
-        let spec = QueueSpec { name: name.into(), durable: true, arguments, ..QueueSpec::default() };
+        let spec = QueueSpec { arguments, ..durable_queue(name) };
         self.call(client, Request::DeclareQueue(Box::new(spec))).unwrap();
     }
 
@@ -225,13 +339,7 @@ impl Bench {
     }
 
     fn bind(&mut self, client: Client, source: &str, queue: &str, key: &str) {
-        let spec = BindingSpec {
-            source: source.into(),
-            target: Target::Queue(queue.into()),
-            key: key.into(),
-            arguments: Table::default(),
-        };
-        self.call(client, Request::Bind(Box::new(spec))).unwrap();
+        self.call(client, Request::Bind(Box::new(binding(source, queue, key)))).unwrap();
     }
 
     /// One message for each character.

@@ -83,6 +83,7 @@ fn describe(effect: &Effect) -> String {
         Event::Administered(Ok(Change::Deleted)) => "deleted".into(),
         Event::Administered(Ok(Change::Imported { kept })) => format!("imported {}", kept.len()),
         Event::Administered(Err(failure)) => error(failure).into(),
+        Event::Behind(is_behind) => format!("behind {is_behind}"),
         Event::ConsumersLagging(queues) => format!("outran {queues}"),
     };
     format!("{} {} {event}\n", effect.connection.epoch, effect.connection.serial)

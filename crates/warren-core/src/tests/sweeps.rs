@@ -2,7 +2,7 @@
 
 use super::*;
 
-const MANY: u64 = 30_000;
+const MANY: u64 = 150_000;
 
 fn with_backlog(arguments: Table) -> (Bench, Client) {
     let mut bench = Bench::new();

@@ -1,20 +1,23 @@
 //! The rules that span the catalog and the queues: declaring, binding and policies.
 
+mod declaration;
+mod policies;
 mod queues;
 
-use warren_ids::Name;
+pub(crate) use declaration::QueueRules;
+pub(crate) use policies::{PolicyPass, check_policy};
 
-use crate::catalog::{Catalog, Destination};
+use crate::catalog::{Catalog, Destination, check_binding_ends};
 use crate::context::Context;
 use crate::effect::Change;
-use crate::error::{Cause, Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 use crate::ids::{Caller, ExchangeId, QueueId, VhostId};
 use crate::queues::Queues;
-use crate::spec::{BindingSpec, ExchangeSpec, Policy, Target, check_name};
+use crate::spec::{BindingSpec, ExchangeSpec, Target};
 use crate::storage::{Encoder, Loader};
 
 /// All that clients act on. It keeps the two owners in step: each queue has its name in the catalog, and the settings
-/// of its policy there.
+/// of its policy there, once any [`PolicyPass`] is done.
 pub(crate) struct Topology {
     pub catalog: Catalog,
     pub queues: Queues,
@@ -32,17 +35,6 @@ impl Topology {
         self.queues.store(encoder);
     }
 
-    /// Fills an empty topology with all for which an import could be refused.
-    pub fn copy_for_rehearsal(&self, cx: &mut Context, copy: &mut Self) {
-        self.catalog.copy_for_rehearsal(cx, &mut copy.catalog);
-        for (_, queue) in self.queues.iter() {
-            if let Some(vhost) = copy.catalog.find_vhost(&self.catalog.vhost(queue.vhost()).name) {
-                let id = copy.queues.create_like(cx, vhost, queue);
-                copy.catalog.add_queue(id, vhost, queue.spec().name.clone());
-            }
-        }
-    }
-
     pub fn declare_exchange(&mut self, cx: &mut Context, vhost: VhostId, spec: ExchangeSpec) -> Result<(), Error> {
         let is_new = self.catalog.find_exchange(vhost, &spec.name).is_none();
         self.catalog.declare_exchange(cx, vhost, spec)?;
@@ -53,7 +45,8 @@ impl Topology {
     }
 
     fn binding_ends(&self, caller: Caller, spec: &BindingSpec) -> Result<(ExchangeId, Destination), Error> {
-        let source = self.catalog.binding_source(caller.vhost, spec)?;
+        check_binding_ends(spec)?;
+        let source = self.catalog.exchange_named(caller.vhost, &spec.source)?;
         let destination = match &spec.target {
             Target::Queue(name) => Destination::Queue(self.accessible_queue(caller, name)?),
             Target::Exchange(name) => Destination::Exchange(self.catalog.exchange_named(caller.vhost, name)?),
@@ -79,43 +72,9 @@ impl Topology {
         Ok(())
     }
 
-    pub fn put_policy(
-        &mut self,
-        cx: &mut Context,
-        vhost: VhostId,
-        name: &Name,
-        policy: Policy,
-    ) -> Result<Change, Error> {
-        check_name("policy", name)?;
-        cx.arguments().check_policy(&policy)?;
-        let earlier = self.catalog.policy(vhost, name);
-        let change = Change::after_replacing(earlier);
-        if earlier != Some(&policy) {
-            self.set_policy(cx, vhost, name, Some(policy));
-        }
-        Ok(change)
-    }
-
-    pub fn delete_policy(&mut self, cx: &mut Context, vhost: VhostId, name: &Name) -> Result<(), Error> {
-        if self.catalog.policy(vhost, name).is_none() {
-            return Err(Cause::UnknownPolicy(name.clone()).into());
-        }
-        self.set_policy(cx, vhost, name, None);
-        Ok(())
-    }
-
-    /// A change of policies acts on the queues and exchanges at once.
-    fn set_policy(&mut self, cx: &mut Context, vhost: VhostId, name: &Name, policy: Option<Policy>) {
-        self.catalog.set_policy(cx, vhost, name, policy);
-        for id in self.queues.ids_where(|queue| queue.vhost() == vhost) {
-            self.configure_queue(cx, id);
-        }
-        self.catalog.configure_exchanges(cx, vhost);
-        self.queues.note_topology_change(cx, vhost);
-    }
-
     pub fn configure_queue(&mut self, cx: &mut Context, id: QueueId) {
-        let policy = self.catalog.policy_for_queue(self.queues[id].vhost(), self.queues[id].spec());
+        cx.charge(4);
+        let policy = self.catalog.policy_for_queue(cx, self.queues[id].vhost(), self.queues[id].spec());
         self.queues.configure(cx, id, policy);
     }
 }

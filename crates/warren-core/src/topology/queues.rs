@@ -2,25 +2,13 @@
 
 use warren_message::Value;
 
-use super::Topology;
-use crate::arguments::{Arguments, check_change};
+use super::{QueueRules, Topology};
+use crate::arguments::check_change;
 use crate::command::QueueChange;
 use crate::context::Context;
 use crate::error::{Cause, Error, Resource};
 use crate::ids::{Caller, QueueId, VhostId};
-use crate::spec::{DeleteConditions, QueueSpec, QueueType};
-
-/// Checks that a queue is declared again as it is.
-fn check_same(known: Arguments, resource: &Resource, received: &QueueSpec, current: &QueueSpec) -> Result<(), Error> {
-    if current.exclusive != received.exclusive {
-        return Err(Cause::Locked(resource.clone()).into());
-    }
-    if !received.exclusive {
-        resource.check_same("durable", received.durable, current.durable)?;
-    }
-    resource.check_same("auto_delete", received.auto_delete, current.auto_delete)?;
-    known.check_same(resource, received, current)
-}
+use crate::spec::{DeleteConditions, QueueSpec};
 
 impl Topology {
     pub(crate) fn queue_resource(&self, vhost: VhostId, name: &str) -> Resource {
@@ -41,39 +29,29 @@ impl Topology {
         self.find_queue(caller, name)?.ok_or_else(|| Cause::NotFound(self.queue_resource(caller.vhost, name)).into())
     }
 
+    pub(crate) fn queue_rules(&self, cx: &Context, vhost: VhostId) -> QueueRules {
+        QueueRules::of(cx.arguments(), self.catalog.vhost(vhost))
+    }
+
     /// Creates the queue, or checks that it exists as declared.
     pub(crate) fn declare_queue(
         &mut self,
         cx: &mut Context,
         caller: Caller,
-        mut spec: QueueSpec,
+        spec: QueueSpec,
+        rules: &QueueRules,
     ) -> Result<QueueId, Error> {
-        let vhost = self.catalog.vhost(caller.vhost);
-        let resource = Resource::queue(&vhost.name, &spec.name);
-        let known = cx.arguments();
-        let default_type = vhost.default_type().filter(|_| spec.arguments.get(QueueType::ARGUMENT).is_none());
+        cx.charge(4 + spec.arguments.0.len() as u64);
         if let Some(id) = self.find_queue(caller, &spec.name)? {
-            let queue = &self.queues[id];
-            if let Some(default_type) = default_type.filter(|default| *default == queue.spec().queue_type()) {
-                spec.arguments.set(QueueType::ARGUMENT, default_type.as_str().into());
-            }
-            // Applications that are rolled out one by one still declare the queue as it was before a change.
-            if queue.earlier_spec().is_none_or(|earlier| check_same(known, &resource, &spec, earlier).is_err()) {
-                check_same(known, &resource, &spec, queue.spec())?;
-            }
+            rules.check_again(spec, self.queues[id].spec(), self.queues[id].earlier_spec())?;
             cx.tally.queues_declared += 1;
             return Ok(id);
         }
-        if default_type == Some(QueueType::Quorum) && spec.durable && !spec.exclusive {
-            spec.arguments.set(QueueType::ARGUMENT, QueueType::Quorum.as_str().into());
-        }
-        known.check(&resource, &spec)?;
-        if let Some(limit) = vhost.max_queues.filter(|limit| self.catalog.queue_count(caller.vhost) >= *limit) {
-            return Err(Cause::QueueLimit { queue: resource, limit }.into());
-        }
+        let spec = rules.complete(spec);
+        rules.check_new(&spec, self.catalog.queue_count(caller.vhost))?;
         let name = spec.name.clone();
         let owner = spec.exclusive.then_some(caller.connection);
-        let policy = self.catalog.policy_for_queue(caller.vhost, &spec);
+        let policy = self.catalog.policy_for_queue(cx, caller.vhost, &spec);
         let id = self.queues.create(cx, caller.vhost, owner, spec, policy);
         self.catalog.add_queue(id, caller.vhost, name);
         cx.tally.queues_declared += 1;
@@ -96,7 +74,7 @@ impl Topology {
         check_change(&resource, &spec, current)?;
         // A repeat must not make the queue forget the values from before the change.
         if spec.durable != current.durable || !spec.arguments.equivalent(&current.arguments) {
-            let policy = self.catalog.policy_for_queue(caller.vhost, &spec);
+            let policy = self.catalog.policy_for_queue(cx, caller.vhost, &spec);
             self.queues.change_spec(cx, id, spec, policy);
         }
         Ok(())

@@ -43,7 +43,8 @@ impl Admin for Service {
         let vhost = vhost(&request.vhost)?;
         let page = Page::new(request.page_size, &request.page_token)?;
         let found = admin.queue_page(&vhost, page.range()).await.map_err(status)?;
-        let (queues, next_page_token) = page.cut(found.into_iter().map(queue_to), |queue| queue.name.clone());
+        let (queues, next_page_token) =
+            page.cut(&found, |queue| queue.spec.name.to_string(), |queue| queue_to(queue.clone()));
         Ok(Response::new(ListQueuesResponse { queues, next_page_token }))
     }
 
@@ -118,8 +119,8 @@ impl Admin for Service {
         let vhost = vhost(&request.vhost)?;
         let page = Page::new(request.page_size, &request.page_token)?;
         let found = admin.exchange_page(&vhost, page.range()).await.map_err(status)?;
-        let shown = found.iter().map(|spec| exchange_to(&vhost, spec));
-        let (exchanges, next_page_token) = page.cut(shown, |exchange| exchange.name.clone());
+        let (exchanges, next_page_token) =
+            page.cut(&found, |spec| spec.name.to_string(), |spec| exchange_to(&vhost, spec));
         Ok(Response::new(ListExchangesResponse { exchanges, next_page_token }))
     }
 
@@ -146,8 +147,8 @@ impl Admin for Service {
         let vhost = vhost(&request.vhost)?;
         let page = Page::new(request.page_size, &request.page_token)?;
         let found = admin.binding_page(&vhost, page.after_number()?, page.limit()).await.map_err(status)?;
-        let (specs, next_page_token) = page.cut(found.into_iter(), |(number, _)| number.to_string());
-        let bindings = specs.iter().map(|(_, spec)| binding_to(&vhost, spec)).collect();
+        let (bindings, next_page_token) =
+            page.cut(&found, |(number, _)| number.to_string(), |(_, spec)| binding_to(&vhost, spec));
         Ok(Response::new(ListBindingsResponse { bindings, next_page_token }))
     }
 
@@ -170,7 +171,7 @@ impl Admin for Service {
         let (admin, request) = self.admin(request)?;
         let page = Page::new(request.page_size, &request.page_token)?;
         let found = admin.vhost_page(page.range()).await.map_err(status)?;
-        let (vhosts, next_page_token) = page.cut(found.iter().map(vhost_to), |vhost| vhost.name.clone());
+        let (vhosts, next_page_token) = page.cut(&found, |spec| spec.name.to_string(), vhost_to);
         Ok(Response::new(ListVhostsResponse { vhosts, next_page_token }))
     }
 
@@ -195,7 +196,7 @@ impl Admin for Service {
         let (admin, request) = self.admin(request)?;
         let page = Page::new(request.page_size, &request.page_token)?;
         let found = admin.user_page(page.range()).map_err(status)?;
-        let (users, next_page_token) = page.cut(found.iter().map(user_to), |user| user.name.clone());
+        let (users, next_page_token) = page.cut(&found, |user| user.name.to_string(), user_to);
         Ok(Response::new(ListUsersResponse { users, next_page_token }))
     }
 
@@ -220,8 +221,11 @@ impl Admin for Service {
         let vhost = vhost(&request.vhost)?;
         let page = Page::new(request.page_size, &request.page_token)?;
         let found = admin.permissions_page(&vhost, page.range()).map_err(status)?;
-        let shown = found.iter().map(|view| permissions_to(&view.vhost, &view.user, &view.permissions));
-        let (permissions, next_page_token) = page.cut(shown, |permissions| permissions.user.clone());
+        let (permissions, next_page_token) = page.cut(
+            &found,
+            |view| view.user.to_string(),
+            |view| permissions_to(&view.vhost, &view.user, &view.permissions),
+        );
         Ok(Response::new(ListPermissionsResponse { permissions, next_page_token }))
     }
 
@@ -248,8 +252,8 @@ impl Admin for Service {
         let vhost = vhost(&request.vhost)?;
         let page = Page::new(request.page_size, &request.page_token)?;
         let found = admin.policy_page(&vhost, page.range()).await.map_err(status)?;
-        let shown = found.iter().map(|view| policy_to(&view.vhost, &view.name, &view.policy));
-        let (policies, next_page_token) = page.cut(shown, |policy| policy.name.clone());
+        let (policies, next_page_token) =
+            page.cut(&found, |view| view.name.to_string(), |view| policy_to(&view.vhost, &view.name, &view.policy));
         Ok(Response::new(ListPoliciesResponse { policies, next_page_token }))
     }
 

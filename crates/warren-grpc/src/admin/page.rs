@@ -1,6 +1,7 @@
 //! Paged lists. A token names the last item of its page, so a list that changes meanwhile skips and repeats nothing.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use prost::Message;
 use tonic::Status;
 use warren_broker::admin::ListRange;
 
@@ -8,6 +9,8 @@ use crate::convert::invalid;
 
 const DEFAULT_SIZE: u32 = 100;
 const LARGEST_SIZE: u32 = 1000;
+/// A page of large items ends once it has this much, which keeps it under the 4 MiB that clients take by default.
+const PAGE_BYTES: usize = 3 << 20;
 
 pub(super) fn size(asked: u32) -> usize {
     (if asked == 0 { DEFAULT_SIZE } else { asked.min(LARGEST_SIZE) }) as usize
@@ -46,9 +49,24 @@ impl Page {
     }
 
     /// Takes the page from all that comes after the one before, and makes the token of the next.
-    pub fn cut<T>(&self, mut items: impl Iterator<Item = T>, key: impl Fn(&T) -> String) -> (Vec<T>, String) {
-        let page: Vec<_> = items.by_ref().take(self.size).collect();
-        let token = items.next().and(page.last()).map(|last| BASE64_URL_SAFE_NO_PAD.encode(key(last)));
+    pub fn cut<T, M: Message>(
+        &self,
+        found: &[T],
+        key: impl Fn(&T) -> String,
+        show: impl Fn(&T) -> M,
+    ) -> (Vec<M>, String) {
+        let mut page = Vec::new();
+        let mut bytes = 0;
+        for item in found.iter().take(self.size) {
+            let shown = show(item);
+            bytes += shown.encoded_len();
+            page.push(shown);
+            if bytes >= PAGE_BYTES {
+                break;
+            }
+        }
+        let (taken, rest) = found.split_at(page.len());
+        let token = rest.first().and(taken.last()).map(|last| BASE64_URL_SAFE_NO_PAD.encode(key(last)));
         (page, token.unwrap_or_default())
     }
 }

@@ -1,5 +1,7 @@
 //! Answers and failures, in RabbitMQ's forms.
 
+use std::io;
+
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -45,6 +47,12 @@ impl From<Error> for Failure {
             ErrorKind::Internal => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self::new(status, error_text(&error))
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, format!("this node cannot read what it has spooled: {error}"))
     }
 }
 

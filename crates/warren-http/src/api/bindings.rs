@@ -4,16 +4,18 @@ use axum::body::Body;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
+use futures::StreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use warren_broker::admin::BindingView;
+use warren_broker::admin::{BindingView, Rows};
 use warren_core::ExchangeName;
 use warren_core::spec::{BindingSpec, Target};
 
 use super::Routes;
 use super::answer::{Answer, Failure, done, merged, plainly};
 use super::call::Call;
-use super::input::{Short, parse};
+use super::input::Short;
+use super::list::only;
 use super::tables::{Arguments, table_json};
 
 pub fn routes() -> Routes {
@@ -74,19 +76,19 @@ fn binding_json(binding: &BindingView) -> Value {
     merged(definition(binding), json!({ "properties_key": properties_key(&binding.spec) }))
 }
 
-async fn show_all(call: &Call, bindings: Vec<BindingView>) -> Answer {
+async fn show_all(call: &Call, bindings: Rows<BindingView>) -> Answer {
     call.list(bindings, |binding| binding.spec.source.clone().into(), binding_json).await
 }
 
 async fn list(call: Call) -> Answer {
-    let bindings = call.admin.bindings(&call.scope()?).await?;
+    let bindings = call.admin.bindings(&call.scope()?)?;
     show_all(&call, bindings).await
 }
 
 async fn to_queue(call: Call) -> Answer {
     let vhost = call.vhost()?;
     call.admin.queue(&vhost, &call.queue()).await.map_err(plainly)?;
-    let bindings = call.admin.bindings_to(&vhost, Target::Queue(call.queue())).await?;
+    let bindings = call.admin.bindings_to(&vhost, Target::Queue(call.queue()))?;
     show_all(&call, bindings).await
 }
 
@@ -95,8 +97,8 @@ async fn of_exchange(call: Call) -> Answer {
     let name = call.exchange("name");
     call.admin.exchange(&vhost, &name).await.map_err(plainly)?;
     let bindings = match call.part("end").as_str() {
-        "source" => call.admin.bindings_from(&vhost, name).await?,
-        "destination" => call.admin.bindings_to(&vhost, Target::Exchange(name)).await?,
+        "source" => call.admin.bindings_from(&vhost, name)?,
+        "destination" => call.admin.bindings_to(&vhost, Target::Exchange(name))?,
         _ => return Err(Failure::not_found()),
     };
     show_all(&call, bindings).await
@@ -111,27 +113,31 @@ fn ends(call: &Call) -> Result<(ExchangeName, Target), Failure> {
 }
 
 /// Reads the bindings between the two ends that the path names.
-async fn between_ends(call: &Call) -> Result<Vec<BindingView>, Failure> {
+fn between_ends(call: &Call) -> Result<Rows<BindingView>, Failure> {
     let (source, target) = ends(call)?;
-    let mut bindings = call.admin.bindings_to(&call.vhost()?, target).await?;
-    bindings.retain(|binding| binding.spec.source == source);
-    Ok(bindings)
+    let bindings = call.admin.bindings_to(&call.vhost()?, target)?;
+    Ok(only(bindings, move |binding| binding.spec.source == source))
 }
 
 async fn between(call: Call) -> Answer {
-    let bindings = between_ends(&call).await?;
+    let bindings = between_ends(&call)?;
     show_all(&call, bindings).await
 }
 
 async fn find(call: &Call) -> Result<BindingView, Failure> {
-    let candidates = between_ends(call).await?;
+    let mut candidates = between_ends(call)?;
     let key = call.part("key");
-    let has_key = |binding: &&BindingView| properties_key(&binding.spec) == key;
-    // The topology operator escapes only the tilde.
-    let has_computed_key =
-        |binding: &&BindingView| binding.spec.arguments.0.is_empty() && binding.spec.key.replace('~', "%7E") == key;
-    let found = candidates.iter().find(has_key).or_else(|| candidates.iter().find(has_computed_key));
-    found.cloned().ok_or_else(Failure::not_found)
+    let mut with_computed_key = None;
+    while let Some(binding) = candidates.next().await {
+        if properties_key(&binding.spec) == key {
+            return Ok(binding);
+        }
+        // The topology operator escapes only the tilde.
+        if binding.spec.arguments.0.is_empty() && binding.spec.key.replace('~', "%7E") == key {
+            with_computed_key = with_computed_key.or(Some(binding));
+        }
+    }
+    with_computed_key.ok_or_else(Failure::not_found)
 }
 
 async fn show(call: Call) -> Answer {
@@ -140,7 +146,7 @@ async fn show(call: Call) -> Answer {
 
 async fn bind(call: Call, body: Body) -> Answer {
     let (source, target) = ends(&call)?;
-    let spec = parse::<Declaration>(body).await?.between(source, target);
+    let spec = call.parse::<Declaration>(body).await?.between(source, target);
     let location = format!("{}/{}", escaped(&call.part("name")).replace('+', "%20"), escaped(&properties_key(&spec)));
     call.admin.bind(&call.vhost()?, spec).await?;
     Ok((StatusCode::CREATED, [(header::LOCATION, location)]).into_response())

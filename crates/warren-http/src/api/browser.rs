@@ -80,7 +80,7 @@ async fn log_in(
         username: String,
         password: String,
     }
-    let Form { username, password } = parse_within(body, LOGIN_BYTES).await?;
+    let Form { username, password } = parse_within(api.broker.memory(), body, LOGIN_BYTES).await?;
     let login = api.broker.log_in(&Credentials { user: username, password: password.into(), from: peer.ip() }).await?;
     let admin = admit(&api.broker, login)?;
     let token = api.broker.begin_console_login(admin.login()).await?;

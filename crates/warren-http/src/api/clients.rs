@@ -3,8 +3,9 @@
 use std::net::SocketAddr;
 
 use axum::routing::get;
+use futures::{StreamExt, stream};
 use serde_json::{Value, json};
-use warren_broker::admin::ConnectionFilter;
+use warren_broker::admin::{ConnectionFilter, Rows};
 use warren_broker::rabbitmq::node_name;
 use warren_core::command::{ChannelMode, Protocol};
 use warren_core::message::Table;
@@ -14,6 +15,8 @@ use warren_core::{Name, UserName};
 use super::Routes;
 use super::answer::{Answer, Failure, done, merged};
 use super::call::Call;
+use super::json::array_of;
+use super::list::only;
 use super::tables::table_json;
 
 pub fn routes() -> Routes {
@@ -107,7 +110,7 @@ fn channel_json(channel: &ChannelView) -> Value {
     merged(own, owner_json(&channel.connection))
 }
 
-pub fn consumer_json(consumer: &ConsumerView) -> Value {
+fn consumer_json(consumer: &ConsumerView) -> Value {
     let connection = &consumer.connection;
     let details = json!({
         "name": name_of_channel(connection, consumer.channel_number),
@@ -135,25 +138,41 @@ pub fn consumer_json(consumer: &ConsumerView) -> Value {
     })
 }
 
+/// Shows a queue or a channel, with its consumers.
+pub async fn show_with_consumers(call: &Call, item: Value, consumers: Rows<ConsumerView>) -> Answer {
+    call.show_with(item, "consumer_details", array_of(consumers, consumer_json)).await
+}
+
 /// The name of the one connection that the path is about, which a channel's name begins with.
 fn connection_in_path(call: &Call) -> Option<Name> {
     let of_channel = |channel: Name| Name::from(channel.rsplit_once(" (").map_or("", |(connection, _)| connection));
     call.optional("connection").or_else(|| call.optional("channel").map(of_channel))
 }
 
-/// Reads the connections that the path names, or else all that the user may see.
-async fn connections(call: &Call) -> Result<Vec<ConnectionView>, Failure> {
-    if let Some(name) = connection_in_path(call) {
-        let found = call.admin.find_connection(move |connection| connection_name(connection) == name).await?;
-        return Ok(vec![found.ok_or_else(Failure::not_found)?]);
-    }
-    let filter = ConnectionFilter { user: call.optional("user").map(UserName::from), vhost: call.optional_vhost()? };
-    Ok(call.admin.connections(filter).await?)
+/// Reads the one connection that the path is about, if this route has one.
+async fn named_connection(call: &Call) -> Result<Option<ConnectionView>, Failure> {
+    let Some(name) = connection_in_path(call) else { return Ok(None) };
+    let found = call.admin.find_connection(move |connection| connection_name(connection) == name).await?;
+    found.map(Some).ok_or_else(Failure::not_found)
 }
 
-async fn channels(call: &Call) -> Result<Vec<ChannelView>, Failure> {
-    let connections = connections(call).await?;
-    Ok(call.admin.channels_of(&connections).await?)
+fn filter(call: &Call) -> Result<ConnectionFilter, Failure> {
+    Ok(ConnectionFilter { user: call.optional("user").map(UserName::from), vhost: call.optional_vhost()? })
+}
+
+/// Lists the connections that the path names, or else all that the user may see.
+async fn connections(call: &Call) -> Result<Rows<ConnectionView>, Failure> {
+    match named_connection(call).await? {
+        Some(connection) => Ok(stream::iter([connection]).boxed()),
+        None => Ok(call.admin.connections(filter(call)?)?),
+    }
+}
+
+async fn channels(call: &Call) -> Result<Rows<ChannelView>, Failure> {
+    match named_connection(call).await? {
+        Some(connection) => Ok(call.admin.channels_of(&connection)?),
+        None => Ok(call.admin.channels(filter(call)?)?),
+    }
 }
 
 async fn list_connections(call: Call) -> Answer {
@@ -162,11 +181,13 @@ async fn list_connections(call: Call) -> Answer {
 }
 
 async fn show_connection(call: Call) -> Answer {
-    call.show(connections(&call).await?.first().map(connection_json).ok_or_else(Failure::not_found)?)
+    let connection = named_connection(&call).await?.ok_or_else(Failure::not_found)?;
+    call.show(connection_json(&connection))
 }
 
 async fn close(call: Call) -> Answer {
-    let connections = connections(&call).await?;
+    let rows = connections(&call).await?;
+    let connections: Vec<ConnectionView> = rows.collect().await;
     let given = call.headers.get("x-reason").map(|reason| String::from_utf8_lossy(reason.as_bytes()).into_owned());
     let reason = given.unwrap_or_else(|| format!("closed by {} over the management API", call.admin.user_name()));
     call.admin.close_connections(&connections, reason).await?;
@@ -179,14 +200,15 @@ async fn list_channels(call: Call) -> Answer {
 }
 
 async fn show_channel(call: Call) -> Answer {
-    let named = channels(&call).await?.into_iter().find(|channel| channel_name(channel) == call.part("channel"));
-    let channel = named.ok_or_else(Failure::not_found)?;
-    let shown = channel_json(&channel);
-    let consumers: Value = call.admin.consumers_on(channel).await?.iter().map(consumer_json).collect();
-    call.show(merged(shown, json!({ "consumer_details": consumers })))
+    let name = call.part("channel");
+    let all = channels(&call).await?;
+    let mut named = only(all, move |channel| channel_name(channel) == name);
+    let channel = named.next().await.ok_or_else(Failure::not_found)?;
+    let consumers = call.admin.consumers_on(&channel)?;
+    show_with_consumers(&call, channel_json(&channel), consumers).await
 }
 
 async fn list_consumers(call: Call) -> Answer {
-    let consumers = call.admin.consumers(&call.scope()?).await?;
+    let consumers = call.admin.consumers(&call.scope()?)?;
     call.list(consumers, |consumer| consumer.tag.clone(), consumer_json).await
 }

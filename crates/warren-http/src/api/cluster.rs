@@ -11,7 +11,6 @@ use warren_core::Name;
 use super::Routes;
 use super::answer::{Answer, Failure, done, merged, shown};
 use super::call::{Administrator, Call};
-use super::input::parse;
 use super::queues::{depth, message_stats};
 
 pub fn routes() -> Routes {
@@ -45,14 +44,14 @@ async fn overview(call: Call) -> Answer {
         "rates_mode": "basic",
         "statistics_db_event_queue": 0,
         "listeners": listeners.collect::<Value>(),
-        "message_stats": message_stats(overview.traffic.iter(), call.broker().now_ms()),
+        "message_stats": message_stats(&overview.traffic),
         "queue_totals": depth(&overview.queues),
         "object_totals": {
             "connections": overview.connections,
             "channels": overview.channels,
             "exchanges": overview.exchanges,
-            "queues": overview.queues.len(),
-            "consumers": overview.queues.iter().map(|queue| queue.consumers).sum::<u64>(),
+            "queues": overview.queues.queues,
+            "consumers": overview.queues.consumers,
         },
         "churn_rates": {
             "connection_created": overview.churn.connections_opened,
@@ -75,7 +74,7 @@ async fn rename(Administrator(call): Administrator, body: Body) -> Answer {
     struct Named {
         name: Name,
     }
-    let Named { name } = parse(body).await?;
+    let Named { name } = call.parse(body).await?;
     call.admin.name_cluster(name).await?;
     done()
 }

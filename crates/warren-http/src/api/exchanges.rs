@@ -11,7 +11,7 @@ use warren_core::{Error, ExchangeName};
 use super::Routes;
 use super::answer::{Answer, changed, done, merged, plainly};
 use super::call::Call;
-use super::input::{Loose, or, parse};
+use super::input::{Loose, or};
 use super::queues::Conditions;
 use super::tables::{Arguments, table_json};
 
@@ -63,7 +63,7 @@ fn exchange_json(exchange: &ExchangeView) -> Value {
 }
 
 async fn list(call: Call) -> Answer {
-    let exchanges = call.admin.exchanges(&call.scope()?).await?;
+    let exchanges = call.admin.exchanges(&call.scope()?)?;
     call.list(exchanges, |exchange| exchange.spec.name.clone().into(), exchange_json).await
 }
 
@@ -74,7 +74,7 @@ async fn show(call: Call) -> Answer {
 
 async fn declare(call: Call, body: Body) -> Answer {
     let vhost = call.vhost()?;
-    let spec = parse::<Declaration>(body).await?.named(call.part("name").into(), false)?;
+    let spec = call.parse::<Declaration>(body).await?.named(call.part("name").into(), false)?;
     changed(call.admin.declare_exchange(&vhost, spec).await?)
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -10,10 +11,14 @@ use futures::TryStreamExt;
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
+use warren_broker::memory::Memory;
 use warren_core::message::wire::SHORT_MAX;
 use warren_core::{Error, ErrorKind, Name};
 
 use super::answer::Failure;
+use super::call::Call;
+use super::held_buffer::HeldBuffer;
+use super::raw_json;
 
 pub const BODY_BYTES: usize = 1 << 20;
 const BODY_TIME: Duration = Duration::from_secs(120);
@@ -22,8 +27,11 @@ pub fn invalid(text: impl ToString) -> Error {
     ErrorKind::Invalid.because(text.to_string())
 }
 
-pub async fn read(body: Body, limit: usize) -> Result<Vec<u8>, Failure> {
-    let (mut chunks, mut bytes, mut length) = (body.into_data_stream(), Vec::new(), 0);
+/// Receives a body, which counts against the node's budget however slowly it comes.
+pub async fn receive(memory: &Arc<Memory>, body: Body, limit: usize) -> Result<HeldBuffer, Failure> {
+    let mut chunks = body.into_data_stream();
+    let mut bytes = HeldBuffer::new(memory);
+    let mut length = 0;
     let reading = async {
         // It reads on for a while, because a client that is still writing would not see the refusal.
         while length <= limit + 8 * BODY_BYTES
@@ -31,7 +39,7 @@ pub async fn read(body: Body, limit: usize) -> Result<Vec<u8>, Failure> {
         {
             length += chunk.len();
             if length <= limit {
-                bytes.extend_from_slice(&chunk);
+                bytes.write(&chunk).await;
             }
         }
         Ok::<_, axum::Error>(())
@@ -46,27 +54,22 @@ pub async fn read(body: Body, limit: usize) -> Result<Vec<u8>, Failure> {
     Ok(bytes)
 }
 
-pub fn object(text: &[u8]) -> Result<Value, Error> {
-    match serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)) {
-        Ok(object @ Value::Object(_)) => Ok(object),
-        Ok(_) => Err(invalid("expected a JSON object")),
-        Err(error) => Err(invalid(format!("not JSON in UTF-8: {error}"))),
-    }
-}
-
 /// An error names the field.
 pub fn shaped<T: DeserializeOwned>(value: Value) -> Result<T, Error> {
     serde_path_to_error::deserialize(value).map_err(invalid)
 }
 
 /// No body at all is an empty object.
-pub async fn parse_within<T: DeserializeOwned>(body: Body, limit: usize) -> Result<T, Failure> {
-    let text = read(body, limit).await?;
-    Ok(shaped(if text.is_empty() { json!({}) } else { object(&text)? })?)
+pub async fn parse_within<T: DeserializeOwned>(memory: &Arc<Memory>, body: Body, limit: usize) -> Result<T, Failure> {
+    let received = receive(memory, body, limit).await?;
+    let text = received.into_bytes().await?;
+    Ok(shaped(if text.is_empty() { json!({}) } else { raw_json::object(&text)? })?)
 }
 
-pub async fn parse<T: DeserializeOwned>(body: Body) -> Result<T, Failure> {
-    parse_within(body, BODY_BYTES).await
+impl Call {
+    pub async fn parse<T: DeserializeOwned>(&self, body: Body) -> Result<T, Failure> {
+        parse_within(self.broker().memory(), body, BODY_BYTES).await
+    }
 }
 
 pub fn short(what: &str, text: &str) -> Result<Name, Error> {

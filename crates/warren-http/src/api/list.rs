@@ -1,14 +1,22 @@
-//! Lists: filtered by name, then sorted, then paged, then cut to columns.
+//! Lists: filtered by name, then sorted, then paged, then cut to columns. None is ever whole in memory.
 
-use axum::http::header;
-use axum::response::IntoResponse;
-use fancy_regex::RegexBuilder;
-use serde::{Deserialize, Serialize, Serializer};
-use serde_json::{Map, Value};
+use std::ops::Range;
+use std::sync::Arc;
+
+use fancy_regex::{Regex, RegexBuilder};
+use futures::{StreamExt, stream};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use tokio::task::coop::consume_budget;
+use warren_broker::admin::Rows;
+use warren_broker::memory::Memory;
 use warren_core::{Name, limits};
 
-use super::answer::{Answer, Failure, off_thread, shown};
+use super::answer::{Answer, Failure, merged, shown};
 use super::call::Call;
+use super::json;
+use super::sorter::{Render, SortKey, Sorter};
+use crate::streamed::Text;
 
 const DEFAULT_PAGE_SIZE: usize = 100;
 const LARGEST_PAGE_SIZE: usize = 500;
@@ -25,38 +33,8 @@ struct Options {
     use_regex: String,
 }
 
-#[derive(Serialize)]
-struct Page<T> {
-    items: T,
-    page: usize,
-    page_count: usize,
-    page_size: usize,
-    item_count: usize,
-    filtered_count: usize,
-    total_count: usize,
-}
-
-/// Makes each item as it is written, so that a long list is never a tree in memory.
-struct Items<'a, R>(&'a [R], &'a dyn Fn(&R) -> Value);
-
-impl<R> Serialize for Items<'_, R> {
-    fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
-        output.collect_seq(self.0.iter().map(self.1))
-    }
-}
-
 fn field<'a>(item: &'a Value, path: &str) -> Option<&'a Value> {
     path.split('.').try_fold(item, |object, key| object.get(key))
-}
-
-/// What is missing comes first, then numbers, then text.
-fn sort_key(value: Option<&Value>) -> (Option<String>, Option<i128>) {
-    match value {
-        Some(Value::Number(number)) => (None, number.as_f64().map(|number| (number * 1e6) as i128)),
-        Some(Value::Bool(flag)) => (None, Some((*flag).into())),
-        Some(Value::String(text)) => (Some(text.clone()), None),
-        _ => (None, None),
-    }
 }
 
 fn cut(item: Value, columns: &[&str]) -> Value {
@@ -80,85 +58,224 @@ impl Options {
         }
     }
 
-    fn filter<R>(&self, rows: &mut Vec<R>, name: impl Fn(&R) -> Name) -> Result<(), Failure> {
-        if self.use_regex == "true" {
-            let pattern = RegexBuilder::new(&self.name)
-                .case_insensitive(true)
-                .backtrack_limit(limits::PATTERN_BACKTRACKS)
-                .build();
-            let pattern =
-                pattern.map_err(|error| Failure::bad_request(format!("name is no regular expression: {error}")))?;
-            rows.retain(|row| pattern.is_match(&name(row)).unwrap_or(false));
-        } else if !self.name.is_empty() {
-            let wanted = self.name.to_lowercase();
-            rows.retain(|row| name(row).to_lowercase().contains(&wanted));
+    /// Only a paged list is filtered.
+    fn filter(&self) -> Result<Filter, Failure> {
+        if self.page.is_none() {
+            return Ok(Filter::All);
         }
-        Ok(())
+        if self.use_regex != "true" {
+            return Ok(if self.name.is_empty() { Filter::All } else { Filter::Containing(self.name.to_lowercase()) });
+        }
+        let pattern =
+            RegexBuilder::new(&self.name).case_insensitive(true).backtrack_limit(limits::PATTERN_BACKTRACKS).build();
+        let pattern =
+            pattern.map_err(|error| Failure::bad_request(format!("name is no regular expression: {error}")))?;
+        Ok(Filter::Matching(Box::new(pattern)))
     }
 
-    fn write<R>(
-        &self,
-        mut rows: Vec<R>,
-        name: impl Fn(&R) -> Name,
-        show: impl Fn(&R) -> Value,
-    ) -> Result<Vec<u8>, Failure> {
-        let total_count = rows.len();
-        if self.page.is_some() {
-            self.filter(&mut rows, &name)?;
-        }
-        match self.sort.as_str() {
-            "" => {}
-            "name" => rows.sort_by_cached_key(name),
-            path => rows.sort_by_cached_key(|row| sort_key(field(&show(row), path))),
-        }
-        if self.sort_reverse == "true" {
-            rows.reverse();
-        }
-        let show = |row: &R| self.cut(show(row));
-        let Some(page) = self.page else {
-            return serde_json::to_vec(&Items(&rows, &show)).map_err(Failure::bad_request);
-        };
+    /// The positions of the rows to show, among those that pass the filter.
+    fn wanted(&self) -> Result<Range<usize>, Failure> {
+        let Some(page) = self.page else { return Ok(0..usize::MAX) };
         let page_size = self.page_size.unwrap_or(DEFAULT_PAGE_SIZE);
         if page == 0 || !(1..=LARGEST_PAGE_SIZE).contains(&page_size) {
             return Err(Failure::bad_request(format!(
                 "page must be from 1, and page_size from 1 to {LARGEST_PAGE_SIZE}"
             )));
         }
-        let (filtered_count, page_count) = (rows.len(), rows.len().div_ceil(page_size));
-        let found = rows.chunks(page_size).nth(page - 1).or(rows.is_empty().then_some(&[]));
-        let found =
-            found.ok_or_else(|| Failure::bad_request(format!("page_out_of_range: there are {page_count} pages")))?;
-        let page = Page {
-            items: Items(found, &show),
-            page,
-            page_count,
-            page_size,
-            item_count: found.len(),
-            filtered_count,
-            total_count,
-        };
-        serde_json::to_vec(&page).map_err(Failure::bad_request)
+        Ok((page - 1).saturating_mul(page_size)..page.saturating_mul(page_size))
     }
+
+    /// Puts a page's items in an object with their counts.
+    fn paged(&self, page: usize, items: Text, counts: Counts) -> Result<Text, Failure> {
+        let page_size = self.page_size.unwrap_or(DEFAULT_PAGE_SIZE);
+        let page_count = counts.filtered.div_ceil(page_size);
+        if page > page_count && counts.filtered > 0 {
+            return Err(Failure::bad_request(format!("page_out_of_range: there are {page_count} pages")));
+        }
+        let mut fields = vec![("items".to_owned(), json::array(items))];
+        fields.extend(json::fields(&json!({
+            "page": page,
+            "page_count": page_count,
+            "page_size": page_size,
+            "item_count": counts.filtered.saturating_sub(self.wanted()?.start).min(page_size),
+            "filtered_count": counts.filtered,
+            "total_count": counts.total,
+        })));
+        Ok(json::object(fields))
+    }
+}
+
+/// The names that a list is narrowed to.
+enum Filter {
+    All,
+    /// In lower case.
+    Containing(String),
+    Matching(Box<Regex>),
+}
+
+impl Filter {
+    fn passes(&self, name: impl FnOnce() -> Name) -> bool {
+        match self {
+            Self::All => true,
+            Self::Containing(wanted) => name().to_lowercase().contains(wanted.as_str()),
+            Self::Matching(pattern) => pattern.is_match(&name()).unwrap_or(false),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    total: usize,
+    filtered: usize,
+}
+
+type Show<R> = Arc<dyn Fn(&R) -> Value + Send + Sync>;
+
+/// A list, with the name and the JSON of a row.
+struct List<R> {
+    rows: Rows<R>,
+    name: fn(&R) -> Name,
+    show: Show<R>,
+}
+
+fn renderer<R: 'static>(options: Arc<Options>, show: Show<R>) -> Render<R> {
+    Arc::new(move |row: &R| json::encode(&options.cut(show(row))))
+}
+
+fn rendered<R: 'static>(rows: Rows<R>, render: Render<R>) -> Text {
+    rows.map(move |row| Ok(render(&row))).boxed()
+}
+
+impl<R: Send + 'static> List<R> {
+    fn sort_key(&self, options: &Options, row: &R, position: usize) -> SortKey {
+        let is_reversed = options.sort_reverse == "true";
+        match options.sort.as_str() {
+            "" => SortKey::new(None, position, is_reversed),
+            "name" => SortKey::new(Some(&Value::from((self.name)(row).as_str())), position, is_reversed),
+            path => SortKey::new(field(&(self.show)(row), path), position, is_reversed),
+        }
+    }
+
+    /// A plain list is written as it is read. Any other is first read to its end, for its order or its counts.
+    async fn into_text(mut self, options: Options, memory: &Arc<Memory>) -> Result<Text, Failure> {
+        let filter = options.filter()?;
+        let wanted = options.wanted()?;
+        let keeps_order = options.sort.is_empty() && options.sort_reverse != "true";
+        let options = Arc::new(options);
+        let render = renderer(options.clone(), self.show.clone());
+        if keeps_order && options.page.is_none() {
+            return Ok(json::array(rendered(self.rows, render)));
+        }
+        // In their own order, the rows outside the page are known as they come, and need not be sorted.
+        let (kept, among_kept) = if keeps_order { (wanted, 0..usize::MAX) } else { (0..usize::MAX, wanted) };
+        let mut sorter = Sorter::new(memory, render, among_kept);
+        let mut counts = Counts::default();
+        while let Some(row) = self.rows.next().await {
+            counts.total += 1;
+            if filter.passes(|| (self.name)(&row)) {
+                if kept.contains(&counts.filtered) {
+                    let key = self.sort_key(&options, &row, counts.filtered);
+                    sorter.add(key, row).await;
+                }
+                counts.filtered += 1;
+            }
+            consume_budget().await;
+        }
+        let items = sorter.finish().await?;
+        match options.page {
+            Some(page) => options.paged(page, items, counts),
+            None => Ok(json::array(items)),
+        }
+    }
+}
+
+/// The name of a row that has none, such as permissions.
+pub fn nameless<R>(_: &R) -> Name {
+    Name::default()
+}
+
+/// The rows that pass a test.
+pub fn only<R: Send + 'static>(rows: Rows<R>, is_wanted: impl Fn(&R) -> bool + Send + 'static) -> Rows<R> {
+    rows.filter(move |row| std::future::ready(is_wanted(row))).boxed()
 }
 
 impl Call {
     pub async fn list<R: Send + 'static>(
         &self,
-        rows: Vec<R>,
+        rows: Rows<R>,
         name: fn(&R) -> Name,
-        show: impl Fn(&R) -> Value + Send + 'static,
+        show: impl Fn(&R) -> Value + Send + Sync + 'static,
     ) -> Answer {
         let options: Options = self.query()?;
-        let text = off_thread(move || options.write(rows, name, show)).await?;
-        Ok(([(header::CONTENT_TYPE, "application/json")], text).into_response())
+        let list = List { rows, name, show: Arc::new(show) };
+        let text = list.into_text(options, self.broker().memory()).await?;
+        json::answer(text).await
     }
 
     /// For lists that are short.
     pub async fn list_values(&self, items: Vec<Value>) -> Answer {
-        self.list(items, |item| item["name"].as_str().unwrap_or_default().into(), Value::clone).await
+        let rows: Rows<Value> = stream::iter(items).boxed();
+        self.list(rows, |item| item["name"].as_str().unwrap_or_default().into(), Value::clone).await
     }
 
     pub fn show(&self, item: Value) -> Answer {
         shown(self.query::<Options>()?.cut(item))
+    }
+
+    /// Shows an item with one more field, which is an array that may be long.
+    pub async fn show_with(&self, item: Value, name: &str, array: Text) -> Answer {
+        let item = self.query::<Options>()?.cut(merged(item, json!({ name: [] })));
+        let mut fields = json::fields(&item);
+        if let Some((_, text)) = fields.iter_mut().find(|(field, _)| field == name) {
+            *text = array;
+        }
+        json::answer(json::object(fields)).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::TryStreamExt;
+
+    use super::*;
+    use crate::api::held_buffer::test_memory;
+
+    /// Lists the numbers from 0, each named `q` and its digits.
+    async fn listed(count: usize, options: Value) -> Option<Value> {
+        let list: List<usize> = List {
+            rows: stream::iter(0..count).boxed(),
+            name: |number| format!("q{number}").into(),
+            show: Arc::new(|number: &usize| json!({ "number": number, "parity": { "odd": *number % 2 } })),
+        };
+        let text = list.into_text(serde_json::from_value(options).unwrap(), &test_memory()).await.ok()?;
+        Some(serde_json::from_slice(&text.try_concat().await.unwrap()).unwrap())
+    }
+
+    #[tokio::test]
+    async fn a_page_has_the_counts_of_the_whole_list() {
+        let options = json!({ "page": 2, "page_size": 10, "name": "Q1", "columns": "number" });
+        let expected = json!({
+            "items": [{ "number": 19 }],
+            "page": 2,
+            "page_count": 2,
+            "page_size": 10,
+            "item_count": 1,
+            "filtered_count": 11,
+            "total_count": 100,
+        });
+        assert_eq!(listed(100, options).await, Some(expected));
+    }
+
+    #[tokio::test]
+    async fn a_page_past_the_end_is_refused_unless_the_list_is_empty() {
+        assert_eq!(listed(100, json!({ "page": 2 })).await, None);
+        assert_eq!(listed(0, json!({ "page": usize::MAX, "sort": "name" })).await.unwrap()["items"], json!([]));
+    }
+
+    #[tokio::test]
+    async fn reversing_a_sort_also_reverses_equal_rows() {
+        let options = json!({ "sort": "parity.odd", "sort_reverse": "true", "columns": "number" });
+        let expected: Value = [3, 1, 2, 0].into_iter().map(|number| json!({ "number": number })).collect();
+        assert_eq!(listed(4, options).await, Some(expected));
     }
 }

@@ -14,13 +14,15 @@ use warren_core::effect::Outcome;
 use warren_core::limits::PROPERTIES_BYTES;
 use warren_core::message::{Content, Properties};
 use warren_core::view::Section;
-use warren_core::{Error, MessageId, QueueName};
+use warren_core::{Error, ExchangeName, MessageId, QueueName};
 
-use super::Routes;
-use super::answer::{Answer, Failure, merged, plainly, shown};
+use super::answer::{Answer, Failure, merged, off_thread, plainly, shown};
 use super::call::Call;
-use super::input::{BODY_BYTES, Loose, Short, invalid, parse, parse_within, shaped};
+use super::held_buffer::HeldBuffer;
+use super::input::{BODY_BYTES, Loose, Short, invalid, receive, shaped};
+use super::message_text::{Encoding, Payloads};
 use super::tables::{Arguments, fields_of, table_json, text_json};
+use super::{Routes, json, raw_json};
 
 const BROWSED_BY_DEFAULT: usize = 20;
 const GOT_MESSAGES: u64 = 10_000;
@@ -91,40 +93,18 @@ fn properties_json(encoded: Bytes) -> Value {
     fields.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Encoding {
-    /// Text where the body is UTF-8.
-    #[default]
-    #[serde(alias = "string")]
-    Auto,
-    Base64,
-}
-
-fn message_json(
-    content: &Content,
-    properties: Bytes,
-    returns: u32,
-    encoding: Encoding,
-    truncate: Option<Loose<usize>>,
-) -> Value {
-    let end = truncate.map_or(usize::MAX, |bytes| bytes.0).min(content.body.len());
-    let (payload, payload_encoding) = match str::from_utf8(&content.body).ok().filter(|_| encoding == Encoding::Auto) {
-        Some(text) => (text[..text.floor_char_boundary(end)].to_owned(), "string"),
-        None => (BASE64_STANDARD.encode(&content.body[..end]), "base64"),
-    };
+/// The fields of a message that come before those of its body.
+fn head_json(content: &Content, properties: Bytes, returns: u32) -> Value {
     json!({
         "exchange": content.exchange,
         "routing_key": text_json(&content.routing_key),
         "redelivered": returns > 0,
         "properties": properties_json(properties),
-        "payload_bytes": content.body.len(),
-        "payload_encoding": payload_encoding,
-        "payload": payload,
     })
 }
 
-async fn publish(call: Call, body: Body) -> Answer {
+/// Reads the body of a request to publish.
+fn message_from(text: Bytes, exchange: ExchangeName) -> Result<Incoming, Failure> {
     #[derive(Deserialize)]
     struct Message {
         routing_key: Short,
@@ -134,10 +114,14 @@ async fn publish(call: Call, body: Body) -> Answer {
         #[serde(default)]
         payload_encoding: Encoding,
     }
-    let mut publisher = call.broker().publisher(call.admin.login(), call.vhost_name()).map_err(plainly)?;
-    call.broker().check_publishing()?;
-    let given: Message =
-        parse_within(body, 4 * call.broker().max_message_bytes().div_ceil(3) as usize + BODY_BYTES).await?;
+    let mut fields = serde_json::Map::new();
+    if !text.is_empty() {
+        for (name, part) in raw_json::fields(&text, &["routing_key", "properties", "payload", "payload_encoding"])? {
+            fields.insert(name, raw_json::tree(part)?);
+        }
+    }
+    drop(text);
+    let given: Message = shaped(fields.into())?;
     let body = match given.payload_encoding {
         Encoding::Auto => given.payload.into(),
         Encoding::Base64 => BASE64_STANDARD
@@ -150,14 +134,26 @@ async fn publish(call: Call, body: Body) -> Answer {
     if encoded_properties.len() > PROPERTIES_BYTES {
         return Err(Failure::bad_request(format!("properties may take at most {PROPERTIES_BYTES} bytes")));
     }
-    let message = Incoming {
-        exchange: call.exchange("name"),
-        routing_key: given.routing_key.0.to_string().into(),
-        properties,
-        encoded_properties,
-        body,
-        mandatory: false,
-    };
+    let routing_key = given.routing_key.0.to_string().into();
+    Ok(Incoming { exchange, routing_key, properties, encoded_properties, body, mandatory: false })
+}
+
+async fn publish(call: Call, body: Body) -> Answer {
+    let broker = call.broker();
+    let vhost = call.vhost_name();
+    let exchange = call.exchange("name");
+    let mut publisher = broker.publisher(call.admin.login(), vhost.clone()).map_err(plainly)?;
+    broker.check_publishing()?;
+    let limit = 4 * broker.max_message_bytes().div_ceil(3) as usize + BODY_BYTES;
+    let received = receive(broker.memory(), body, limit).await?;
+    let is_large = received.is_large();
+    if is_large {
+        let reservation = broker.memory().reserve(&vhost, received.size_bytes()).await;
+        publisher.keep_until_applied(reservation);
+    }
+    let text = received.into_bytes().await?;
+    let read = move || message_from(text, exchange);
+    let message = if is_large { off_thread(read).await? } else { read()? };
     match publisher.publish_one(message).await? {
         Outcome::Refused => Err(Failure::bad_request("a full queue refused the message")),
         outcome => shown(json!({ "routed": outcome == Outcome::Routed })),
@@ -174,7 +170,7 @@ async fn take(call: Call, body: Body) -> Answer {
         truncate: Option<Loose<usize>>,
     }
     let mut getter = call.broker().getter(call.admin.login(), call.vhost_name(), call.queue()).map_err(plainly)?;
-    let Get { count: Loose(count), ackmode, encoding, truncate } = parse(body).await?;
+    let Get { count: Loose(count), ackmode, encoding, truncate } = call.parse(body).await?;
     let settlement = match ackmode.as_str() {
         "ack_requeue_false" => Settlement::Ack,
         "ack_requeue_true" => Settlement::Nack { requeue: true },
@@ -185,18 +181,25 @@ async fn take(call: Call, body: Body) -> Answer {
     if count > GOT_MESSAGES {
         return Err(Failure::bad_request(format!("count may be at most {GOT_MESSAGES}")));
     }
-    let mut messages = Vec::new();
+    let payloads = Payloads { encoding, truncate_bytes: truncate.map(|bytes| bytes.0) };
+    let mut out = HeldBuffer::new(call.broker().memory());
+    let mut messages = 0;
     let mut bytes = 0;
-    while (messages.len() as u64) < count && bytes < GOT_BYTES {
+    out.write(b"[").await;
+    while messages < count && bytes < GOT_BYTES {
         let Some(got) = getter.next().await? else { break };
+        if messages > 0 {
+            out.write(b",").await;
+        }
         let delivery = &got.delivery;
-        let properties = delivery.encoded_amqp091_properties();
-        let message = message_json(&delivery.content, properties, delivery.returns, encoding, truncate);
-        messages.push(merged(message, json!({ "message_count": got.remaining })));
+        let head = head_json(&delivery.content, delivery.encoded_amqp091_properties(), delivery.returns);
+        payloads.write(&mut out, head, &delivery.content.body, Some(got.remaining)).await;
+        messages += 1;
         bytes += delivery.cost;
     }
+    out.write(b"]").await;
     getter.settle(settlement).await?;
-    shown(messages.into())
+    json::answer(out.into_text()).await
 }
 
 async fn browse(call: Call) -> Answer {
@@ -211,13 +214,23 @@ async fn browse(call: Call) -> Answer {
     }
     let Options { state, count, page_token, encoding, truncate } = call.query()?;
     let count = count.map_or(BROWSED_BY_DEFAULT, usize::from);
+    let payloads = Payloads { encoding, truncate_bytes: truncate.map(|bytes| bytes.0) };
+    let turn = call.api.browse_turn.lock().await;
     let page = call.admin.browse(call.vhost_name(), call.queue(), state, count, &page_token).await?;
-    let items = page.messages.iter().map(|one| {
+    let mut out = HeldBuffer::new(call.broker().memory());
+    out.write(b"[").await;
+    for (index, one) in page.messages.into_iter().enumerate() {
+        if index > 0 {
+            out.write(b",").await;
+        }
         let place = json!({ "id": one.id.to_string(), "enqueued_at": one.enqueued_at_ms, "due_at": one.due_at_ms });
-        let properties = one.content.encoded_amqp091_properties(None);
-        merged(place, message_json(&one.content, properties, one.returns, encoding, truncate))
-    });
-    shown(json!({ "items": items.collect::<Value>(), "next_page_token": page.next_page_token }))
+        let head = head_json(&one.content, one.content.encoded_amqp091_properties(None), one.returns);
+        payloads.write(&mut out, merged(place, head), &one.content.body, None).await;
+    }
+    out.write(b"]").await;
+    drop(turn);
+    let token = json::whole(&json!(page.next_page_token));
+    json::answer(json::object(vec![("items".into(), out.into_text()), ("next_page_token".into(), token)])).await
 }
 
 async fn redrive(call: Call, body: Body) -> Answer {
@@ -230,7 +243,7 @@ async fn redrive(call: Call, body: Body) -> Answer {
         resume_token: Option<String>,
     }
     let vhost = call.vhost()?;
-    let Redrive { destination, ids, resume_token } = parse(body).await?;
+    let Redrive { destination, ids, resume_token } = call.parse(body).await?;
     let selection = match ids {
         None => RedriveSelection::All,
         Some(ids) => RedriveSelection::Only(ids.into_iter().map(|id| MessageId(id.0)).collect()),

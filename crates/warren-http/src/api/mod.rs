@@ -10,11 +10,16 @@ mod cluster;
 mod definitions;
 mod exchanges;
 mod health;
+mod held_buffer;
 mod input;
+mod json;
 mod list;
+mod message_text;
 mod messages;
 mod policies;
 mod queues;
+mod raw_json;
+mod sorter;
 mod tables;
 mod users;
 mod vhosts;
@@ -24,6 +29,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::Request;
 use axum::http::StatusCode;
+use tokio::sync::Mutex;
 use warren_broker::Broker;
 
 use crate::Site;
@@ -34,6 +40,10 @@ struct Api {
     broker: Arc<Broker>,
     site: Site,
     tls: bool,
+    /// Held from the parsing of a large file of definitions until it is imported, so that only one is in memory.
+    import_turn: Arc<Mutex<()>>,
+    /// Held while a browse has bodies in memory, and never while waiting for a client.
+    browse_turn: Mutex<()>,
 }
 
 type Routes = Router<Arc<Api>>;
@@ -54,6 +64,7 @@ pub(crate) fn routes(broker: Arc<Broker>, site: Site, tls: bool) -> Router {
         users::routes,
         vhosts::routes,
     ];
+    let api = Api { broker, site, tls, import_turn: Arc::default(), browse_turn: Mutex::default() };
     let routes = parts
         .into_iter()
         .fold(Router::new(), |all, part| all.merge(part()))
@@ -62,7 +73,7 @@ pub(crate) fn routes(broker: Arc<Broker>, site: Site, tls: bool) -> Router {
             Failure::new(StatusCode::METHOD_NOT_ALLOWED, "this route has no such method")
         })
         .layer(axum::middleware::from_fn(browser::guard))
-        .with_state(Arc::new(Api { broker, site, tls }));
+        .with_state(Arc::new(api));
     // A router of its own, because a layer runs only after routing.
     Router::new().fallback_service(routes).layer(axum::middleware::map_request(tidy_path))
 }

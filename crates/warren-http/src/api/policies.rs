@@ -2,6 +2,7 @@
 
 use axum::body::Body;
 use axum::routing::get;
+use futures::StreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use warren_broker::admin::{Parameters, PolicyView};
@@ -11,7 +12,8 @@ use warren_core::spec::{AppliesTo, Pattern, Policy, UserTag};
 use super::Routes;
 use super::answer::{Answer, Failure, changed, done, plainly};
 use super::call::Call;
-use super::input::{Loose, invalid, or, parse};
+use super::input::{Loose, invalid, or};
+use super::list::only;
 use super::tables::{Arguments, table_json};
 
 /// RabbitMQ keeps the cluster's name as a global parameter.
@@ -68,23 +70,22 @@ fn show_named(call: &Call, items: Vec<Value>) -> Answer {
     call.show(items.into_iter().find(|item| item["name"] == call.part("name").as_str()).ok_or_else(Failure::not_found)?)
 }
 
-async fn policies(call: &Call) -> Result<Vec<Value>, Failure> {
-    Ok(call.admin.policies(&call.scope()?).await?.iter().map(definition).collect())
-}
-
 async fn list(call: Call) -> Answer {
-    let policies = policies(&call).await?;
-    call.list_values(policies).await
+    let policies = call.admin.policies(&call.scope()?)?;
+    call.list(policies, |policy| policy.name.clone(), definition).await
 }
 
 async fn show(call: Call) -> Answer {
-    show_named(&call, policies(&call).await?)
+    let name = call.part("name");
+    let mut named = only(call.admin.policies(&call.scope()?)?, move |policy| policy.name == name);
+    let policy = named.next().await.ok_or_else(Failure::not_found)?;
+    call.show(definition(&policy))
 }
 
 async fn put(call: Call, body: Body) -> Answer {
     call.admin.require(UserTag::Policymaker)?;
     let vhost = call.vhost()?;
-    let policy = Policy::try_from(parse::<Rule>(body).await?)?;
+    let policy = Policy::try_from(call.parse::<Rule>(body).await?)?;
     changed(call.admin.put_policy(vhost, call.part("name"), policy).await.map_err(plainly)?)
 }
 
@@ -108,7 +109,7 @@ async fn put_parameter(call: Call, body: Body) -> Answer {
         value: Value,
     }
     call.admin.require(UserTag::Policymaker)?;
-    let Parameter { value } = parse(body).await?;
+    let Parameter { value } = call.parse(body).await?;
     let name = call.part("name");
     let change = match name.as_str() {
         CLUSTER_NAME => call.admin.name_cluster(value.as_str().unwrap_or_default().into()).await,

@@ -4,16 +4,17 @@ use axum::body::Body;
 use axum::routing::{delete, get};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use warren_broker::admin::{QueueTotals, TrafficTotals};
 use warren_broker::rabbitmq::node_name;
 use warren_core::QueueName;
 use warren_core::command::QueueChange;
 use warren_core::spec::{DeleteConditions, PurgeScope, QueueSpec};
-use warren_core::traffic::{Flow, Meter};
+use warren_core::traffic::Flow;
 use warren_core::view::{QueueView, Section};
 
 use super::answer::{Answer, changed, done, merged, plainly};
 use super::call::Call;
-use super::input::{Loose, invalid, or, parse};
+use super::input::{Loose, invalid, or};
 use super::tables::{Arguments, table_json};
 use super::{Routes, clients};
 
@@ -68,22 +69,21 @@ impl From<Conditions> for DeleteConditions {
 }
 
 /// The counts and rates of some queues, or of the cluster.
-pub fn message_stats<'a>(meters: impl Iterator<Item = &'a Meter> + Clone, now_ms: u64) -> Value {
+pub fn message_stats(traffic: &TrafficTotals) -> Value {
     let fields = FLOWS.into_iter().flat_map(|(name, flow)| {
-        let total: u64 = meters.clone().map(|meter| meter[flow]).sum();
-        let rate = meters.clone().fold(0.0, |rate, meter| rate + meter.per_second(flow, now_ms));
+        let total = traffic.total(flow);
+        let rate = traffic.per_second(flow);
         [(name.to_owned(), json!(total)), (format!("{name}_details"), json!({ "rate": (10.0 * rate).round() / 10.0 }))]
     });
     fields.collect()
 }
 
-pub fn depth(queues: &[QueueView]) -> Value {
-    let sum = |count: fn(&QueueView) -> u64| queues.iter().map(count).sum::<u64>();
+pub fn depth(queues: &QueueTotals) -> Value {
     json!({
-        "messages": sum(|queue| queue.ready + queue.unacked),
-        "messages_ready": sum(|queue| queue.ready),
-        "messages_unacknowledged": sum(|queue| queue.unacked),
-        "messages_delayed": sum(|queue| queue.delayed),
+        "messages": queues.ready + queues.unacked,
+        "messages_ready": queues.ready,
+        "messages_unacknowledged": queues.unacked,
+        "messages_delayed": queues.delayed,
     })
 }
 
@@ -117,28 +117,28 @@ fn queue_renderer(call: &Call) -> impl Fn(&QueueView) -> Value + use<> {
             "messages_dlx": queue.held_letters,
             "message_bytes_dlx": queue.held_letter_bytes,
             "oldest_message_age_ms": queue.waiting_since_ms.map(|since_ms| now_ms.saturating_sub(since_ms)),
-            "message_stats": message_stats([&queue.traffic].into_iter(), now_ms),
+            "message_stats": message_stats(&TrafficTotals::of(&queue.traffic, now_ms)),
         });
-        merged(merged(definition(queue), depth(std::slice::from_ref(queue))), state)
+        merged(merged(definition(queue), depth(&QueueTotals::of(queue))), state)
     }
 }
 
 async fn list(call: Call) -> Answer {
-    let queues = call.admin.queues(&call.scope()?).await?;
+    let queues = call.admin.queues(&call.scope()?)?;
     call.list(queues, |queue| queue.spec.name.clone().into(), queue_renderer(&call)).await
 }
 
 async fn show(call: Call) -> Answer {
     let vhost = call.vhost_name();
     let queue = call.admin.queue(&vhost, &call.queue()).await.map_err(plainly)?;
-    let consumers = call.admin.consumers_of(&vhost, call.queue()).await.map_err(plainly)?;
-    let consumers: Vec<_> = consumers.iter().map(clients::consumer_json).collect();
-    call.show(merged(queue_renderer(&call)(&queue), json!({ "consumer_details": consumers })))
+    let consumers = call.admin.consumers_of(&vhost, call.queue()).map_err(plainly)?;
+    let item = queue_renderer(&call)(&queue);
+    clients::show_with_consumers(&call, item, consumers).await
 }
 
 async fn declare(call: Call, body: Body) -> Answer {
     let vhost = call.vhost()?;
-    let spec = parse::<Declaration>(body).await?.named(call.queue(), false);
+    let spec = call.parse::<Declaration>(body).await?.named(call.queue(), false);
     changed(call.admin.declare_queue(&vhost, spec).await?)
 }
 
@@ -150,7 +150,7 @@ async fn change(call: Call, body: Body) -> Answer {
         #[serde(default)]
         arguments: Arguments,
     }
-    let Change { durable, arguments } = parse(body).await?;
+    let Change { durable, arguments } = call.parse(body).await?;
     let change = QueueChange { queue: call.queue(), durable: durable.map(|flag| flag.0), arguments: arguments.0 };
     call.admin.change_queue(&call.vhost()?, change).await?;
     done()

@@ -13,7 +13,8 @@ use warren_core::{Error, ErrorKind, UserName};
 use super::Routes;
 use super::answer::{Answer, Failure, changed, done, plainly, shown};
 use super::call::{Administrator, Call};
-use super::input::{Tags, invalid, parse};
+use super::input::{Tags, invalid};
+use super::list::nameless;
 
 const SHA256: &str = "rabbit_password_hashing_sha256";
 const SHA512: &str = "rabbit_password_hashing_sha512";
@@ -104,7 +105,7 @@ async fn show(call: Call) -> Answer {
 }
 
 async fn put(Administrator(call): Administrator, body: Body) -> Answer {
-    let account: Account = parse(body).await?;
+    let account: Account = call.parse(body).await?;
     let change = match (&account.password, &account.password_hash) {
         (None, None) => call.admin.put_user_tags(call.user(), account.tags.0).await,
         _ => call.admin.put_user(account.named(call.user())?).await,
@@ -122,19 +123,17 @@ async fn remove_many(Administrator(call): Administrator, body: Body) -> Answer {
     struct Many {
         users: Vec<UserName>,
     }
-    let Many { users } = parse(body).await?;
+    let Many { users } = call.parse(body).await?;
     call.admin.delete_users(users).await?;
     done()
 }
 
 async fn list_permissions(Administrator(call): Administrator) -> Answer {
-    let mut found = call.admin.permissions(&call.scope()?)?;
-    if call.optional("user").is_some() {
-        let user = call.admin.user(&call.user()).map_err(plainly)?;
-        found.retain(|permissions| permissions.user == user.name);
-    }
-    let shown = found.iter().map(permissions_json).collect();
-    call.list_values(shown).await
+    let found = match call.optional("user") {
+        Some(_) => call.admin.permissions_of(&call.user()).map_err(plainly)?,
+        None => call.admin.permissions(&call.scope()?)?,
+    };
+    call.list(found, nameless, permissions_json).await
 }
 
 async fn show_permissions(call: Call) -> Answer {
@@ -143,7 +142,7 @@ async fn show_permissions(call: Call) -> Answer {
 }
 
 async fn grant(Administrator(call): Administrator, body: Body) -> Answer {
-    let permissions = parse(body).await?;
+    let permissions = call.parse(body).await?;
     match call.admin.put_permissions(call.vhost_name(), call.user(), permissions).await {
         Err(error) if error.kind() == ErrorKind::NotFound => Err(Failure::bad_request(error_text(&error))),
         result => changed(result?),

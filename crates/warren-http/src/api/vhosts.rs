@@ -11,7 +11,8 @@ use warren_core::{Name, VhostName};
 use super::Routes;
 use super::answer::{Answer, changed, done, merged, plainly};
 use super::call::{Administrator, Call};
-use super::input::{Loose, Tags, parse, shaped};
+use super::input::{Loose, Tags, shaped};
+use super::list::{nameless, only};
 use super::queues::depth;
 
 pub fn routes() -> Routes {
@@ -62,12 +63,16 @@ pub fn limits_json(vhost: &VhostSpec) -> Option<Value> {
     (!set.is_empty()).then(|| set.into_iter().collect())
 }
 
+fn limits_item(vhost: &VhostSpec) -> Value {
+    json!({ "vhost": vhost.name, "value": limits_json(vhost) })
+}
+
 fn vhost_json(vhost: &VhostView) -> Value {
     merged(merged(definition(&vhost.spec), json!({ "tracing": false })), depth(&vhost.queues))
 }
 
 async fn list(call: Call) -> Answer {
-    let vhosts = call.admin.vhosts().await?;
+    let vhosts = call.admin.vhosts()?;
     call.list(vhosts, |vhost| vhost.spec.name.clone().into(), vhost_json).await
 }
 
@@ -76,7 +81,7 @@ async fn show(Administrator(call): Administrator) -> Answer {
 }
 
 async fn describe(Administrator(call): Administrator, body: Body) -> Answer {
-    let spec = parse::<Description>(body).await?.named(call.vhost_name());
+    let spec = call.parse::<Description>(body).await?.named(call.vhost_name());
     changed(call.admin.describe_vhost(spec).await.map_err(plainly)?)
 }
 
@@ -86,10 +91,8 @@ async fn remove(call: Call) -> Answer {
 }
 
 async fn list_limits(call: Call) -> Answer {
-    let vhosts = call.admin.vhost_specs(&call.scope()?).await?;
-    let show = |vhost: &VhostSpec| limits_json(vhost).map(|value| json!({ "vhost": vhost.name, "value": value }));
-    let limits = vhosts.iter().filter_map(show).collect();
-    call.list_values(limits).await
+    let limited = only(call.admin.vhost_specs(&call.scope()?)?, |vhost| limits_json(vhost).is_some());
+    call.list(limited, nameless, limits_item).await
 }
 
 async fn set_limit(call: Call, value: Option<u64>) -> Answer {
@@ -103,7 +106,8 @@ async fn limit(Administrator(call): Administrator, body: Body) -> Answer {
     struct Limit {
         value: Loose<i64>,
     }
-    set_limit(call, parse::<Limit>(body).await?.value.0.try_into().ok()).await
+    let Limit { value } = call.parse(body).await?;
+    set_limit(call, value.0.try_into().ok()).await
 }
 
 async fn lift_limit(Administrator(call): Administrator) -> Answer {

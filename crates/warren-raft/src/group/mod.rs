@@ -6,6 +6,7 @@ mod replication;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
@@ -37,6 +38,8 @@ pub struct Group {
     /// Held on the leader while it changes the members or the version.
     pub(crate) changing_members: tokio::sync::Mutex<()>,
     receiving_snapshot: tokio::sync::Mutex<()>,
+    /// The bytes of entries that have been handed to openraft, and may not have reached the log yet.
+    queued_bytes: AtomicUsize,
     disk: Arc<dyn Disk>,
     clock: LeaderClock,
 }
@@ -80,7 +83,8 @@ impl Group {
         };
         let raft_config = Arc::new(raft_config.validate().map_err(Stop::from_cause)?);
         let elections = Arc::new(Elections::new(log.clone(), timeouts));
-        let network = Network { peers: config.peers.clone(), disk: disk.clone(), elections };
+        let network =
+            Network { peers: config.peers.clone(), disk: disk.clone(), elections, overdue_before: Arc::default() };
         let raft = Raft::new(disk.identity().raft_id, raft_config, network.clone(), log.clone(), machine).await;
         let raft = raft.map_err(Stop::from_cause)?;
         // The core reports its metrics before it answers anything, and the group reads its members from those.
@@ -95,6 +99,7 @@ impl Group {
             network,
             contact: Contact::default(),
             receiving_snapshot: Default::default(),
+            queued_bytes: AtomicUsize::new(0),
             changing_members: Default::default(),
         }))
     }

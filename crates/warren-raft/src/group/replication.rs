@@ -2,20 +2,22 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::{StreamExt, future, stream};
+use futures::{Stream, StreamExt, stream};
 use openraft::impls::ProgressResponder;
 use openraft::raft::AppendEntriesRequest;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use warren_format::Form;
 use warren_format::peer::AppendReply;
 
 use super::Group;
 use crate::forms::RaftValue;
 use crate::peer::frames::{frame, join_pieces};
-use crate::storage::{Applied, SnapshotData, check_version, stage};
+use crate::storage::{Applied, SnapshotData, check_version, size_of_entry, stage};
 use crate::types::{LogId, SnapshotMeta, Stamped, Types, Vote};
 use crate::{CallError, Frames, Replies};
 
@@ -25,6 +27,8 @@ const WORTH_A_ROUND_BYTES: usize = 32 << 10;
 /// cannot commit, waiting for the last round would cost more than it saves.
 const ROUND_WAIT: Duration = Duration::from_millis(2);
 const REPEAT_WAIT: Duration = Duration::from_millis(20);
+/// The most that waits in openraft's queue, where the log cannot count it.
+const QUEUED_BYTES: usize = 4 << 20;
 
 /// Holds back a reply that repeats the previous one. The reply to a mere notice of a commit repeats the one before.
 /// Nobody waits for it, so it goes with the next.
@@ -42,16 +46,57 @@ fn hold_repeats(replies: Replies) -> Replies {
 }
 
 impl Group {
-    /// Decodes a request of the leader, unless it shows that the leader lacks a committed entry.
-    fn admit_append(&self, frame: &[u8]) -> Result<AppendEntriesRequest<Types>, CallError> {
-        let request = AppendEntriesRequest::<Types>::from_bytes(frame)?;
+    /// Waits until the disk has room for more entries. This is what pushes back on a leader, and on a leader's
+    /// proposers. It goes by the log and not by the call, so ending a call and opening another gains nothing.
+    async fn wait_for_room(&self) {
+        if self.queued_bytes.load(Ordering::Relaxed) >= QUEUED_BYTES {
+            // Any call to the core comes after the entries that were sent to it before.
+            self.raft.is_initialized().await.ok();
+            self.queued_bytes.store(0, Ordering::Relaxed);
+        }
+        self.log.room().await;
+    }
+
+    /// Lets a request of the leader go on to openraft, unless it shows that the leader lacks a committed entry.
+    fn admit_append(&self, request: AppendEntriesRequest<Types>) -> Result<AppendEntriesRequest<Types>, CallError> {
         self.network.elections.check_may_follow(request.vote).map_err(CallError::from_cause)?;
         let ids = request.prev_log_id.into_iter().chain(request.entries.iter().map(|entry| entry.log_id));
         self.log.check_leader(request.vote, ids).map_err(CallError::from_cause)?;
         if self.log.vote() <= Some(request.vote) {
             self.contact.hear_leader(request.vote.leader_id.node_id);
         }
+        let bytes: u64 = request.entries.iter().map(size_of_entry).sum();
+        self.queued_bytes.fetch_add(bytes as usize, Ordering::Relaxed);
         Ok(request)
+    }
+
+    /// Reads and admits a call's next request. One with entries waits for room, but a heartbeat never does.
+    async fn next_append(&self, frames: &mut Frames) -> Result<Option<AppendEntriesRequest<Types>>, CallError> {
+        let request = match frames.next().await {
+            Some(frame) => AppendEntriesRequest::<Types>::from_bytes(&frame)?,
+            None => return Ok(None),
+        };
+        if !request.entries.is_empty() {
+            self.wait_for_room().await;
+        }
+        self.admit_append(request).map(Some)
+    }
+
+    /// The requests after a call's first. What follows entries is left unread until there is room, so that it takes no
+    /// memory. What follows a heartbeat is read at once: it is the end of the call, which the leader waits for.
+    fn further_appends(
+        self: Arc<Self>,
+        frames: Frames,
+        follows_entries: bool,
+    ) -> impl Stream<Item = AppendEntriesRequest<Types>> + Send {
+        stream::unfold((self, frames, follows_entries), |(group, mut frames, follows_entries)| async move {
+            if follows_entries {
+                group.wait_for_room().await;
+            }
+            let request = group.next_append(&mut frames).await.ok()??;
+            let has_entries = !request.entries.is_empty();
+            Some((request, (group, frames, has_entries)))
+        })
     }
 
     /// Whether the request is a heartbeat that the disk already answers: this leader's vote is the latest there, so no
@@ -66,20 +111,24 @@ impl Group {
     }
 
     pub(crate) async fn serve_appends(self: Arc<Self>, mut frames: Frames) -> Result<Replies, CallError> {
-        let Some(first) = frames.next().await else { return Ok(stream::empty().boxed()) };
-        let mut first = Some(self.admit_append(&first)?);
+        let Some(first) = self.next_append(&mut frames).await? else { return Ok(stream::empty().boxed()) };
+        let has_entries = !first.entries.is_empty();
+        let mut first = Some(first);
         let mut early_reply = None;
         if let Some(heartbeat) = first.take_if(|first| self.is_answered_by_disk(first)) {
             early_reply = Some(self.reply(&AppendReply::Ok(heartbeat.prev_log_id.to_form())));
             // It still renews the leader's lease, and tells what is committed.
             drop(self.raft.stream_append(stream::iter([heartbeat])));
         }
-        let group = self.clone();
-        let rest = frames.scan((), move |(), frame| future::ready(group.admit_append(&frame).ok()));
-        let replies = self.raft.stream_append(stream::iter(first).chain(rest));
-        Ok(stream::iter(early_reply)
-            .chain(hold_repeats(replies.map(move |reply| self.raft_reply(reply)).boxed()))
-            .boxed())
+        // openraft reads the requests in a task of its own, which must not outlast the call while it waits for room.
+        let call_ended = CancellationToken::new();
+        let rest = self.clone().further_appends(frames, has_entries).take_until(call_ended.clone().cancelled_owned());
+        let in_call = call_ended.drop_guard();
+        let replies = self.raft.stream_append(stream::iter(first).chain(rest)).map(move |reply| {
+            let _in_call = &in_call;
+            self.raft_reply(reply)
+        });
+        Ok(stream::iter(early_reply).chain(hold_repeats(replies.boxed())).boxed())
     }
 
     pub(crate) fn reply(&self, reply: &impl Form) -> Result<Bytes, CallError> {
@@ -124,6 +173,9 @@ impl Group {
                     if data.len() < WORTH_A_ROUND_BYTES {
                         self.end_of_round().await;
                     }
+                    // The followers can commit without this node's disk, so nothing else bounds what waits for it.
+                    self.wait_for_room().await;
+                    self.queued_bytes.fetch_add(data.len(), Ordering::Relaxed);
                     let stamped = Stamped { at_ms: self.now_ms(), data };
                     let (responder, outcome) = ProgressResponder::complete_only();
                     self.raft.client_write_ff(stamped, Some(responder)).await.map_err(CallError::from_cause)?;

@@ -1,5 +1,6 @@
 //! The leader's side of replication: heartbeats, and the stream of entries to one member.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -15,12 +16,21 @@ use warren_format::peer::Call;
 use warren_format::{Version, encode_into};
 
 use super::network::{Link, in_time, reply_from, unreachable};
-use super::{CallError, TrafficClass};
+use super::{CallError, Frames, TrafficClass};
 use crate::forms::RaftValue;
 use crate::types::Types;
+use crate::window::{Window, WindowShare};
 
 /// A request gets this much more time for each MiB, so that a large entry gets through a slow network.
 const TIME_PER_MIB: Duration = Duration::from_secs(1);
+/// The most that is sent to a member and not yet answered, beside the last request.
+const UNANSWERED_BYTES: usize = 16 << 20;
+/// A member works on no more requests than this at once. Further entries wait in the log, and go as fewer, larger
+/// requests, which a slow disk covers with fewer syncs.
+const UNANSWERED_REQUESTS: usize = 64;
+/// A call ends after a request of this size, and openraft begins another. gRPC keeps a buffer as large as the largest
+/// frame, at both ends, for as long as a call lasts.
+const LAST_REQUEST_BYTES: usize = 8 << 20;
 
 type Reply = StreamAppendResult<Types>;
 
@@ -32,6 +42,42 @@ fn append_frame(request: AppendEntriesRequest<Types>, version: Version) -> Bytes
     let mut frame = Vec::with_capacity(192 + sizes.sum::<usize>());
     encode_into(&mut frame, &request.to_form(), version).expect("appends are the same in every version");
     frame.into()
+}
+
+/// A request that has been sent and not yet answered.
+struct Unanswered {
+    /// The time that it gets for its size.
+    extra_time: Duration,
+    _share: WindowShare,
+}
+
+/// Encodes the requests of one call, no further ahead of the answers than the limits allow. The caller must drop one
+/// [`Unanswered`] for each answer.
+fn paced_frames(
+    mut requests: impl Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    class: TrafficClass,
+    version: Version,
+) -> (Frames, mpsc::UnboundedReceiver<Unanswered>) {
+    let (sent, unanswered) = mpsc::unbounded_channel();
+    let window = Window::new(UNANSWERED_BYTES);
+    let frames = async_stream::stream! {
+        while let Some(request) = requests.next().await {
+            // A commit lets the next round begin, whose entries can then go in one write with the notice of it.
+            if class == TrafficClass::Bulk && request.entries.is_empty() {
+                tokio::task::yield_now().await;
+            }
+            let frame = append_frame(request, version);
+            let bytes = frame.len();
+            let share = window.occupy(bytes.max(UNANSWERED_BYTES / UNANSWERED_REQUESTS));
+            sent.send(Unanswered { extra_time: TIME_PER_MIB * (bytes >> 20) as u32, _share: share }).ok();
+            yield frame;
+            if bytes >= LAST_REQUEST_BYTES {
+                break;
+            }
+            window.room().await;
+        }
+    };
+    (frames.boxed(), unanswered)
 }
 
 struct AbortOnDrop(AbortHandle);
@@ -46,6 +92,7 @@ impl Link {
     /// Remembers how far the member's disk is, and notices if it has gone back. A heartbeat names only an entry that
     /// the member has acknowledged.
     fn note_reply(&mut self, reply: &Reply) {
+        self.reply_times.note_answer();
         match reply {
             Ok(Some(synced)) => {
                 self.acknowledged = self.acknowledged.max(Some(*synced));
@@ -63,6 +110,23 @@ impl Link {
             }
             Ok(None) | Err(_) => {}
         }
+    }
+
+    /// Starts waiting for an answer, and returns how long that may take. A heartbeat never waits for the disk, and so
+    /// gets no more than the least time.
+    fn begin_waiting(&mut self, least_time: Duration) -> Duration {
+        match self.class {
+            TrafficClass::Control => least_time,
+            TrafficClass::Bulk => {
+                self.reply_times.begin_waiting().min(self.network.peers.timeouts.stall).max(least_time)
+            }
+        }
+    }
+
+    /// Whether the member is so far behind that its stream must end, or the log would grow for as long as it lags.
+    fn holds_up_purge(&self, reply: &Reply) -> bool {
+        let overdue_before = self.network.overdue_before.load(Ordering::Relaxed);
+        self.class == TrafficClass::Bulk && matches!(reply, Ok(Some(synced)) if synced.index + 1 < overdue_before)
     }
 }
 
@@ -88,27 +152,20 @@ impl NetStreamAppend<Types> for Link {
             let least_time = option.soft_ttl().max(if is_bulk { timeouts.node } else { timeouts.election });
             // A call keeps the version that it began in, which every member still reads after a switch.
             let version = self.network.disk.version();
-            // The time that each unanswered request gets. The transport's window bounds how many they are.
-            let (sent, mut unanswered) = mpsc::unbounded_channel();
-            let frames = requests.then(move |request| async move {
-                // A commit lets the next round begin, whose entries can then go in one write with the notice of it.
-                if is_bulk && request.entries.is_empty() {
-                    tokio::task::yield_now().await;
-                }
-                append_frame(request, version)
-            });
-            let frames = frames.inspect(move |frame| {
-                sent.send(least_time + TIME_PER_MIB * (frame.len() >> 20) as u32).ok();
-            });
-            let call = self.network.stream(&self.address, self.class, self.addressee(), Call::Append, frames.boxed());
+            let (frames, mut unanswered) = paced_frames(requests, self.class, version);
+            let call = self.network.stream(&self.address, self.class, self.addressee(), Call::Append, frames);
             let mut replies = in_time(least_time, call).await.map_err(unreachable)?;
             let answers = async_stream::stream! {
                 let _guard = guard;
                 loop {
                     let next = tokio::select! {
                         biased;
-                        time = unanswered.recv() => {
-                            in_time(time.unwrap_or(least_time), async { Ok::<_, CallError>(replies.next().await) }).await
+                        request = unanswered.recv() => {
+                            let time = match &request {
+                                Some(request) => self.begin_waiting(least_time) + request.extra_time,
+                                None => least_time,
+                            };
+                            in_time(time, async { Ok::<_, CallError>(replies.next().await) }).await
                         }
                         next = replies.next() => {
                             // The transport may have taken a request on another thread since the other branch looked.
@@ -117,7 +174,12 @@ impl NetStreamAppend<Types> for Link {
                         }
                     };
                     let Some(reply) = next.unwrap_or_else(|silence| Some(Err(silence))) else { return };
-                    let reply = reply_from(reply).inspect(|reply| self.note_reply(reply));
+                    let reply = match reply_from::<Reply>(reply).inspect(|reply| self.note_reply(reply)) {
+                        Ok(reply) if self.holds_up_purge(&reply) => {
+                            Err(CallError::from_cause("the member is further behind than the log is kept"))
+                        }
+                        reply => reply,
+                    };
                     let has_failed = reply.is_err();
                     yield reply.map_err(unreachable);
                     if has_failed {
@@ -127,5 +189,50 @@ impl NetStreamAppend<Types> for Link {
             };
             Ok(answers.boxed())
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use openraft::testing::log_id;
+
+    use super::*;
+    use crate::types::{Entry, Stamped, Vote};
+
+    /// A call that has no end of entries of this size to send.
+    fn call_with_entries_of(bytes: usize) -> (Frames, mpsc::UnboundedReceiver<Unanswered>) {
+        let data = Bytes::from(vec![0; bytes]);
+        let request = move |index: u64| {
+            let payload = EntryPayload::Normal(Stamped { at_ms: 0, data: data.clone() });
+            AppendEntriesRequest::<Types> {
+                vote: Vote::new_committed(1, 1),
+                prev_log_id: None,
+                entries: vec![Entry { log_id: log_id::<Types>(1, 1, index), payload }],
+                leader_commit: None,
+            }
+        };
+        paced_frames(stream::iter((0..).map(request)), TrafficClass::Bulk, Version::NEWEST)
+    }
+
+    fn take_ready(frames: &mut Frames) -> usize {
+        std::iter::from_fn(|| frames.next().now_or_never().flatten()).take(1000).count()
+    }
+
+    #[test]
+    fn a_member_is_sent_only_so_much_ahead_of_its_answers() {
+        for (bytes, expected) in [(100, UNANSWERED_REQUESTS), (1 << 20, UNANSWERED_BYTES >> 20)] {
+            let (mut frames, mut unanswered) = call_with_entries_of(bytes);
+            assert_eq!(take_ready(&mut frames), expected);
+            drop(unanswered.try_recv());
+            assert_eq!(take_ready(&mut frames), 1);
+        }
+    }
+
+    #[test]
+    fn a_call_ends_after_a_large_request() {
+        let (mut frames, _unanswered) = call_with_entries_of(LAST_REQUEST_BYTES);
+        assert!(matches!(frames.next().now_or_never(), Some(Some(_))));
+        assert!(matches!(frames.next().now_or_never(), Some(None)));
     }
 }

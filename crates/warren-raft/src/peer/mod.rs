@@ -4,6 +4,7 @@ mod append;
 pub(crate) mod frames;
 pub(crate) mod grpc;
 mod network;
+mod reply_times;
 mod serve;
 
 use std::collections::BTreeMap;

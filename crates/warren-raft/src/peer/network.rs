@@ -1,6 +1,7 @@
 //! Calls to the members of this node's cluster, in the version that the cluster is on, and openraft's among them.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use futures::{Stream, StreamExt, stream};
@@ -14,6 +15,7 @@ use warren_ids::NodeId;
 use warren_store::{Disk, GROUP};
 
 use super::frames::split_into_pieces;
+use super::reply_times::ReplyTimes;
 use super::{CallError, Frames, Peers, TrafficClass, only_reply};
 use crate::elections::Elections;
 use crate::forms::RaftValue;
@@ -26,6 +28,8 @@ pub(crate) struct Network {
     pub peers: Peers,
     pub disk: Arc<dyn Disk>,
     pub elections: Arc<Elections>,
+    /// The log before this index is overdue for a purge. A member that is still being sent it must get a snapshot.
+    pub overdue_before: Arc<AtomicU64>,
 }
 
 impl Network {
@@ -61,6 +65,7 @@ pub(crate) struct Link {
     pub(super) class: TrafficClass,
     /// The last entry that the member has acknowledged over this link.
     pub(super) acknowledged: Option<LogId>,
+    pub(super) reply_times: ReplyTimes,
 }
 
 impl RaftNetworkFactory<Types> for Network {
@@ -74,6 +79,7 @@ impl RaftNetworkFactory<Types> for Network {
             address: self.peers.address_of(member).into(),
             class: TrafficClass::Bulk,
             acknowledged: None,
+            reply_times: ReplyTimes::default(),
         }
     }
 

@@ -23,8 +23,13 @@ use super::decode;
 use super::sync_times::SyncTimes;
 use crate::forms::RaftValue;
 use crate::types::{Entry, LogId, Types, Vote};
+use crate::window::Window;
 
+/// The synced entries that stay in memory, beside the oldest of them. A large entry thus stays until others have taken
+/// its place. Otherwise `apply` and each member's stream would read a copy of their own from the disk.
 const TAIL_BYTES: u64 = 8 << 20;
+/// With this much waiting to be synced, the log has no [room](Log::room).
+const UNSYNCED_BYTES: usize = 16 << 20;
 /// The most that one read returns, beside its last entry, and so the size of a call that replicates.
 const READ_BYTES: u64 = 1 << 20;
 /// How finely the size of the log is known.
@@ -39,6 +44,7 @@ pub(crate) struct Log {
     /// Tells which version to write in.
     whole_disk: Arc<dyn Disk>,
     memory: Arc<Mutex<Memory>>,
+    unsynced: Arc<Window>,
     /// Set once a leader has turned out to lack a committed entry.
     loss: watch::Sender<Option<String>>,
 }
@@ -69,9 +75,12 @@ struct Memory {
     /// Some indexes, each with `total_bytes` as it was after that entry.
     milestones: VecDeque<(u64, u64)>,
     purged_bytes: u64,
+    /// The purges that have yet to reach the disk.
+    unsynced_purges: usize,
 }
 
-fn size_of_entry(entry: &Entry) -> u64 {
+/// About the bytes that an entry takes.
+pub(crate) fn size_of_entry(entry: &Entry) -> u64 {
     match &entry.payload {
         EntryPayload::Normal(stamped) => 64 + stamped.data.len() as u64,
         EntryPayload::Blank | EntryPayload::Membership(_) => 64,
@@ -123,8 +132,8 @@ impl Memory {
         missing.map_or(Ok(()), |index| Err(format!("the log has a hole: entry {index} is missing")))
     }
 
-    fn evict_while(&mut self, evict: impl Fn(&Self, u64) -> bool) {
-        while let Some(oldest) = self.tail.front().filter(|oldest| evict(self, oldest.log_id.index)) {
+    fn evict_while(&mut self, evict: impl Fn(&Self, &Entry) -> bool) {
+        while let Some(oldest) = self.tail.front().filter(|oldest| evict(self, oldest)) {
             self.tail_bytes -= size_of_entry(oldest);
             self.tail.pop_front();
         }
@@ -143,7 +152,13 @@ impl Log {
         let committed = disk.note(LogMeta::Committed).map(|bytes| decode(&bytes)).transpose()?;
         let memory =
             Memory { vote, purged, last, synced: last, committed, total_bytes, milestones, ..Memory::default() };
-        Ok(Self { disk, whole_disk, memory: Arc::new(Mutex::new(memory)), loss: Default::default() })
+        Ok(Self {
+            disk,
+            whole_disk,
+            memory: Arc::new(Mutex::new(memory)),
+            unsynced: Window::new(UNSYNCED_BYTES),
+            loss: Default::default(),
+        })
     }
 
     /// Reads every entry. The error is the damage that it has found.
@@ -233,6 +248,12 @@ impl Log {
         }
     }
 
+    /// Waits while too much is waiting to be synced. Whatever brings entries must call this first, since an append
+    /// never waits: that would hold up heartbeats and votes.
+    pub async fn room(&self) {
+        self.unsynced.room().await;
+    }
+
     /// How long a write would wait for the disk now.
     pub fn delay(&self) -> Duration {
         self.memory.lock().sync_times.delay()
@@ -268,7 +289,12 @@ impl Log {
     }
 
     pub async fn reclaim(&self) {
-        self.disk.reclaim(self.live_bytes()).await;
+        let live_bytes = self.live_bytes();
+        // Until a purge is on the disk, a compaction would keep what no longer counts as live.
+        let is_purging = self.memory.lock().unsynced_purges > 0;
+        if !is_purging {
+            self.disk.reclaim(live_bytes).await;
+        }
     }
 
     fn submit(&self, mut changes: Vec<LogChange>, on_synced: impl FnOnce(&mut Memory) + Send + 'static) {
@@ -403,6 +429,7 @@ impl RaftLogStorage<Types> for Log {
     {
         let version = self.whole_disk.version();
         let mut changes = Vec::new();
+        let bytes_before = self.appended_bytes();
         for entry in entries {
             if let Some(last) = self.last().filter(|last| entry.log_id.index != last.index + 1) {
                 return Err(io::Error::other(format!(
@@ -410,15 +437,22 @@ impl RaftLogStorage<Types> for Log {
                     entry.log_id.index, last.index
                 )));
             }
-            let mut bytes = Vec::with_capacity(size_of_entry(&entry) as usize);
+            let mut bytes = Vec::with_capacity(32 + size_of_entry(&entry) as usize);
             encode_into(&mut bytes, &entry.to_form(), version).map_err(io::Error::other)?;
             changes.push(LogChange::Append(entry.log_id.index, bytes));
             self.memory.lock().push(entry);
         }
         let last = self.last();
+        let bytes_after = self.appended_bytes();
+        let share = self.unsynced.occupy((bytes_after - bytes_before) as usize);
         self.submit(changes, move |memory| {
             memory.synced = memory.synced.max(last);
-            memory.evict_while(|memory, index| index < last.next_index() && memory.tail_bytes > TAIL_BYTES);
+            let unsynced_bytes = memory.total_bytes - bytes_after;
+            memory.evict_while(|memory, oldest| {
+                let is_replaced = memory.tail_bytes >= size_of_entry(oldest) + TAIL_BYTES + unsynced_bytes;
+                oldest.log_id.index < last.next_index() && is_replaced
+            });
+            drop(share);
             flushed.io_completed(Ok(()));
         });
         Ok(())
@@ -453,7 +487,8 @@ impl RaftLogStorage<Types> for Log {
         let removed = memory.purged.next_index()..purged.index + 1;
         memory.purged = Some(purged);
         memory.committed = memory.committed.max(Some(purged));
-        memory.evict_while(|_, index| index <= purged.index);
+        memory.unsynced_purges += 1;
+        memory.evict_while(|_, oldest| oldest.log_id.index <= purged.index);
         while let Some((_, bytes)) = memory.milestones.pop_front_if(|(index, _)| *index <= purged.index) {
             memory.purged_bytes = bytes;
         }
@@ -464,7 +499,7 @@ impl RaftLogStorage<Types> for Log {
         drop(memory);
         let note = LogChange::Meta(LogMeta::Purged, purged.to_bytes(self.whole_disk.version()));
         let removal = (!removed.is_empty()).then_some(LogChange::Remove(removed));
-        self.submit(removal.into_iter().chain([note]).collect(), |_| ());
+        self.submit(removal.into_iter().chain([note]).collect(), |memory| memory.unsynced_purges -= 1);
         Ok(())
     }
 }

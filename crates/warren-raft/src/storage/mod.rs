@@ -9,7 +9,7 @@ mod tests;
 
 use std::io;
 
-pub(crate) use log::Log;
+pub(crate) use log::{Log, size_of_entry};
 pub(crate) use state::{Applied, Shared, SnapshotData, StateMachine, check_version, stage, too_new};
 
 use crate::forms::RaftValue;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::BoxStream;
-use futures::{Stream, StreamExt, TryStreamExt};
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder};
 use parking_lot::Mutex;
@@ -16,7 +16,7 @@ use warren_format::{DecodeError, Version, log};
 use warren_kv::{Changes, Keyspace, stored_version};
 use warren_store::{Chunk, Disk, StateDisk};
 
-use super::decode;
+use super::{decode, size_of_entry};
 use crate::forms::RaftValue;
 use crate::types::{LogId, Membership, SnapshotMeta, Types};
 use crate::{Application, TURN};
@@ -27,6 +27,8 @@ const DIGESTS_KEPT: usize = 16_384;
 const LANDMARKS_KEPT: usize = 256;
 /// The most entries that the application is given at once.
 const RUN_ENTRIES: usize = 64;
+/// A run ends with the entry that reaches this size.
+const RUN_BYTES: u64 = 4 << 20;
 
 pub(crate) type Snapshot = openraft::type_config::alias::SnapshotOf<Types, SnapshotData>;
 
@@ -103,6 +105,8 @@ pub(crate) struct Shared {
     pub digests: Mutex<VecDeque<(u64, u64)>>,
     /// The time spent on entries since the start.
     pub work: Mutex<Duration>,
+    /// The application's live bytes when its changes were last stored. What it has removed since is still on the disk.
+    pub stored_live_bytes: Mutex<u64>,
     /// Held while changes have left the application and not yet reached the state. It stays true if a shutdown cuts
     /// that short.
     pub storing: Arc<tokio::sync::Mutex<bool>>,
@@ -131,6 +135,25 @@ pub(crate) async fn stage<E>(
     Ok(state)
 }
 
+/// Waits for an entry, and adds those that are ready too. Empty only at the end of the stream, which must be fused.
+pub(super) async fn next_run(
+    entries: &mut (impl Stream<Item = io::Result<EntryResponder<Types>>> + Unpin),
+) -> io::Result<VecDeque<EntryResponder<Types>>> {
+    let mut run = VecDeque::new();
+    let mut bytes = 0;
+    let mut next = entries.next().await;
+    while let Some(entry) = next {
+        let entry = entry?;
+        bytes += size_of_entry(&entry.0);
+        run.push_back(entry);
+        if run.len() == RUN_ENTRIES || bytes >= RUN_BYTES {
+            break;
+        }
+        next = entries.next().now_or_never().flatten();
+    }
+    Ok(run)
+}
+
 impl StateMachine {
     pub async fn open(disk: Arc<dyn Disk>, application: Arc<dyn Application>, newest: Version) -> io::Result<Self> {
         let state = disk.take_state();
@@ -141,6 +164,7 @@ impl StateMachine {
             state: Mutex::new(state),
             digests: Mutex::default(),
             work: Mutex::default(),
+            stored_live_bytes: Mutex::new(application.live_bytes()),
             storing: Default::default(),
         });
         Ok(Self { application, disk, shared, stored: applied.log_id, applied, work_in_turn: Duration::ZERO })
@@ -162,6 +186,7 @@ impl StateMachine {
             let mut changes = self.application.take_changes().await;
             changes.written.push((Keyspace::HOST.key(0), self.applied.to_bytes(self.application.version())));
             state.write(changes).await;
+            *self.shared.stored_live_bytes.lock() = self.application.live_bytes();
             (self.stored, *storing) = (self.applied.log_id, false);
         }
         state
@@ -234,9 +259,12 @@ impl RaftStateMachine<Types> for StateMachine {
     where
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
-        let mut runs = entries.ready_chunks(RUN_ENTRIES);
-        while let Some(run) = runs.next().await {
-            let mut pending = run.into_iter().collect::<io::Result<VecDeque<_>>>()?;
+        let mut entries = entries.fuse();
+        loop {
+            let mut pending = next_run(&mut entries).await?;
+            if pending.is_empty() {
+                return Ok(());
+            }
             while !pending.is_empty() {
                 self.apply_next(&mut pending).await?;
                 if self.application.wants_storing() {
@@ -244,7 +272,6 @@ impl RaftStateMachine<Types> for StateMachine {
                 }
             }
         }
-        Ok(())
     }
 
     async fn get_snapshot_builder(&mut self) -> SnapshotBuilder {
@@ -263,6 +290,7 @@ impl RaftStateMachine<Types> for StateMachine {
         self.disk.raise_version(stored_version(&*state));
         state.make_current().await;
         self.application.load(state.clone()).await.map_err(io::Error::other)?;
+        *self.shared.stored_live_bytes.lock() = self.application.live_bytes();
         *self.shared.state.lock() = state;
         tracing::info!(index = applied.log_id.map(|id| id.index), "installed a snapshot");
         (self.stored, self.applied) = (applied.log_id, applied);

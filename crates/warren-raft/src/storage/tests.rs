@@ -4,17 +4,18 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use futures::stream;
-use openraft::storage::{RaftLogStorage, RaftLogStorageExt, RaftStateMachine};
+use futures::{FutureExt, StreamExt, stream};
+use openraft::storage::{IOFlushed, RaftLogStorage, RaftLogStorageExt, RaftStateMachine};
 use openraft::testing::log::{StoreBuilder, Suite};
 use openraft::testing::log_id;
-use openraft::{EntryPayload, StorageError};
+use openraft::{EntryPayload, RaftLogReader, StorageError};
 use tempfile::TempDir;
 use warren_format::Version;
 use warren_ids::NodeId;
 use warren_kv::{Changes, Storage};
 use warren_store::{DataDir, LogChange, LogMeta};
 
+use super::state::next_run;
 use super::{Log, StateMachine};
 use crate::forms::RaftValue;
 use crate::types::{Entry, Stamped, Types, Vote};
@@ -161,4 +162,47 @@ async fn no_append_leaves_a_hole_and_no_leader_takes_back_what_was_committed_bef
     assert!(log.truncate_after(Some(blank(2, 5).log_id)).await.is_err());
     assert!(log.loss().await.starts_with("the leader lacks entry 6 of term 2"));
     assert_eq!(log.last(), Some(blank(2, 6).log_id));
+}
+
+fn holding(data: &Bytes, index: u64) -> Entry {
+    let payload = EntryPayload::Normal(Stamped { at_ms: 0, data: data.clone() });
+    Entry { log_id: log_id::<Types>(1, 1, index), payload }
+}
+
+#[tokio::test]
+async fn a_run_of_entries_is_bounded_by_their_number_and_by_their_size() {
+    for (bytes, expected) in [(0, 64), (1 << 20, 4), (16 << 20, 1)] {
+        let data = Bytes::from(vec![0; bytes]);
+        let mut entries = stream::iter(0..100).map(|index| Ok((holding(&data, index), None)));
+        assert_eq!(next_run(&mut entries).await.unwrap().len(), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_log_has_no_room_while_16_mib_wait_for_its_disk() {
+    let (_dir, mut log, _machine) = open(Slow::default()).await;
+    let (resume, hang) = std::sync::mpsc::channel::<()>();
+    log.disk().submit(Vec::new(), Box::new(move || hang.recv().unwrap_or_default()));
+    let data = Bytes::from(vec![0; 1 << 20]);
+    let mut appended = 0;
+    while appended < 32 && log.room().now_or_never().is_some() {
+        log.append([holding(&data, appended)], IOFlushed::noop()).await.unwrap();
+        appended += 1;
+    }
+    drop(resume);
+
+    assert_eq!(appended, 16);
+    log.room().await;
+}
+
+#[tokio::test]
+async fn readers_share_a_large_entry_until_another_has_taken_its_place() {
+    let (_dir, mut log, _machine) = open(Slow::default()).await;
+    let data = Bytes::from(vec![0; 16 << 20]);
+    for (index, is_shared) in [(0, true), (1, false)] {
+        log.blocking_append([holding(&data, index)]).await.unwrap();
+        let first = log.try_get_log_entries(0..1).await.unwrap().remove(0);
+        let EntryPayload::Normal(read) = first.payload else { panic!("the entry has lost its data") };
+        assert_eq!(read.data.as_ptr() == data.as_ptr(), is_shared);
+    }
 }

@@ -91,7 +91,11 @@ impl Walk {
             14 => Administration::EndConsoleLogin { user, digest },
             _ => {
                 let on_conflict = self.pick(&[OnConflict::Keep, OnConflict::Refuse]);
-                Administration::Import(self.definitions(vhost, user), on_conflict)
+                let definitions = self.definitions(vhost, user);
+                match self.bench.machine.version() > Version::V1 && self.one_in(3) {
+                    true => Administration::StageImport(definitions, on_conflict),
+                    false => Administration::Import(definitions, on_conflict),
+                }
             }
         }
     }

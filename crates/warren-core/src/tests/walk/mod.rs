@@ -163,9 +163,8 @@ impl Walk {
     fn minor_request(&mut self, client: Client, queue: crate::QueueName) -> Option<Request> {
         let reply_address = ReplyAddress { epoch: client.epoch, channel: client.channel, secret: 7 };
         Some(match self.rng.random_range(0..13) {
-            10.. if self.bench.machine.version() > Version::V1 => {
-                Request::NoteRoute { index: self.rng.random_range(0..2), content: Box::new(self.publish().content) }
-            }
+            10.. if self.bench.machine.version() > Version::V1 => Request::StagePublish(self.publish()),
+            9 if self.bench.machine.version() > Version::V1 => Request::StageSettle(self.settle(client)?),
             0 => Request::CheckSettle(self.settle(client)?),
             1 => Request::CheckExchange(self.pick(&EXCHANGES).into()),
             2 => Request::InspectExchange(self.pick(&EXCHANGES).into()),

@@ -6,17 +6,20 @@ use axum::body::Body;
 use axum::routing::get;
 use serde_json::{Value, json};
 use warren_broker::VERSION;
-use warren_broker::admin::{ClusterExport, Export};
+use warren_broker::admin::{ClusterExport, Export, Rows};
 use warren_broker::rabbitmq::{self, error_text};
 use warren_core::ErrorKind;
 use warren_core::spec::VhostSpec;
 
-use super::answer::{Answer, Failure, done, merged, off_thread, shown};
+use super::answer::{Answer, Failure, done, off_thread};
 use super::call::Administrator;
+use super::json::{self, Fields};
+use super::list::only;
 use super::{Routes, bindings, exchanges, input, policies, queues, users, vhosts};
+use crate::streamed::Text;
 pub use reading::read;
 
-/// An import is one log entry.
+/// A file is whole in memory while it is parsed.
 const DEFINITIONS_BYTES: usize = 64 << 20;
 
 pub fn routes() -> Routes {
@@ -25,59 +28,67 @@ pub fn routes() -> Routes {
         .route("/definitions/{vhost}", get(export).post(import))
 }
 
-fn limits_definition(vhost: &VhostSpec) -> Option<Value> {
-    let value = vhosts::limits_json(vhost)?;
-    Some(json!({ "vhost": vhost.name, "component": "vhost-limits", "name": "limits", "value": value }))
+fn limits_definition(vhost: &VhostSpec) -> Value {
+    json!({ "vhost": vhost.name, "component": "vhost-limits", "name": "limits", "value": vhosts::limits_json(vhost) })
 }
 
-/// The sections whose items each belong to a virtual host.
-fn vhost_sections(export: &Export) -> Value {
-    let mut sections: [(&str, Vec<Value>); 5] = [
-        ("parameters", export.vhosts.iter().filter_map(limits_definition).collect()),
-        ("policies", export.policies.iter().map(policies::definition).collect()),
-        ("queues", export.queues.iter().map(queues::definition).collect()),
-        ("exchanges", export.exchanges.iter().map(exchanges::definition).collect()),
-        ("bindings", export.bindings.iter().map(bindings::definition).collect()),
-    ];
-    // So that the export of one virtual host can be imported into another.
-    if export.cluster.is_none() {
-        for item in sections.iter_mut().flat_map(|(_, items)| items).filter_map(Value::as_object_mut) {
-            item.shift_remove("vhost");
+/// A section whose items each belong to a virtual host.
+fn vhost_section<R: 'static>(name: &str, rows: Rows<R>, show: fn(&R) -> Value, is_whole: bool) -> (String, Text) {
+    let show = move |row: &R| {
+        let mut item = show(row);
+        // So that the export of one virtual host can be imported into another.
+        if !is_whole && let Some(fields) = item.as_object_mut() {
+            fields.shift_remove("vhost");
         }
-    }
-    sections.into_iter().collect()
+        item
+    };
+    (name.into(), json::array_of(rows, show))
 }
 
-fn cluster_sections(cluster: &ClusterExport, specs: &[VhostSpec]) -> Value {
-    json!({
-        "users": cluster.users.iter().map(users::definition).collect::<Value>(),
-        "vhosts": specs.iter().map(vhosts::definition).collect::<Value>(),
-        "permissions": cluster.permissions.iter().map(users::permissions_json).collect::<Value>(),
-        "topic_permissions": [],
-        "global_parameters": policies::parameters_json(&cluster.parameters),
-    })
+fn cluster_sections(cluster: ClusterExport) -> Fields {
+    vec![
+        ("users".into(), json::array_of(cluster.users, users::definition)),
+        ("vhosts".into(), json::array_of(cluster.vhosts, vhosts::definition)),
+        ("permissions".into(), json::array_of(cluster.permissions, users::permissions_json)),
+        ("topic_permissions".into(), json::whole(&json!([]))),
+        ("global_parameters".into(), json::whole(&Value::Array(policies::parameters_json(&cluster.parameters)))),
+    ]
 }
 
-fn export_json(export: &Export) -> Value {
-    let head = json!({
+/// The sections are read as they are written, and so must be in the order that [`Export`] asks for.
+fn export_text(export: Export) -> Text {
+    let mut fields = json::fields(&json!({
         "rabbit_version": rabbitmq::VERSION,
         "rabbitmq_version": rabbitmq::VERSION,
         "product_name": "Warren",
         "product_version": VERSION,
-    });
-    let cluster = export.cluster.as_ref().map(|cluster| cluster_sections(cluster, &export.vhosts));
-    merged(merged(head, cluster.unwrap_or_default()), vhost_sections(export))
+    }));
+    let is_whole = export.cluster.is_some();
+    fields.extend(export.cluster.into_iter().flat_map(cluster_sections));
+    let limited = only(export.limits, |vhost| vhosts::limits_json(vhost).is_some());
+    fields.extend([
+        vhost_section("parameters", limited, limits_definition, is_whole),
+        vhost_section("policies", export.policies, policies::definition, is_whole),
+        vhost_section("queues", export.queues, queues::definition, is_whole),
+        vhost_section("exchanges", export.exchanges, exchanges::definition, is_whole),
+        vhost_section("bindings", export.bindings, bindings::definition, is_whole),
+    ]);
+    json::object(fields)
 }
 
 async fn export(Administrator(call): Administrator) -> Answer {
     let export = call.admin.export(&call.scope()?).await?;
-    off_thread(move || shown(export_json(&export))).await
+    json::answer(export_text(export)).await
 }
 
 async fn import(Administrator(call): Administrator, body: Body) -> Answer {
     let vhost = call.optional_vhost()?;
-    let text = input::read(body, DEFINITIONS_BYTES).await?;
-    let import = off_thread(move || Ok(read(&text, vhost)?)).await?;
+    let received = input::receive(call.broker().memory(), body, DEFINITIONS_BYTES).await?;
+    // Only a complete file takes the turn, so a stalled upload holds up no other.
+    let turn = if received.is_large() { Some(call.api.import_turn.clone().lock_owned().await) } else { None };
+    let text = received.into_bytes().await?;
+    // The turn goes with the parsing, which does not stop if the client leaves.
+    let (import, _turn) = off_thread(move || Ok((read(&text, vhost)?, turn))).await?;
     match call.admin.import(import).await {
         Ok(()) => done(),
         Err(error) if error.kind() == ErrorKind::Unavailable => Err(error.into()),

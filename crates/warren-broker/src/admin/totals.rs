@@ -1,0 +1,62 @@
+//! Sums over queues, which take the same memory however many there are.
+
+use warren_core::traffic::{Flow, Meter};
+use warren_core::view::QueueView;
+
+/// Some queues, counted together.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct QueueTotals {
+    pub queues: u64,
+    pub ready: u64,
+    pub unacked: u64,
+    pub delayed: u64,
+    pub consumers: u64,
+}
+
+impl QueueTotals {
+    pub fn of(queue: &QueueView) -> Self {
+        let mut totals = Self::default();
+        totals.count(queue);
+        totals
+    }
+
+    pub(crate) fn count(&mut self, queue: &QueueView) {
+        self.queues += 1;
+        self.ready += queue.ready;
+        self.unacked += queue.unacked;
+        self.delayed += queue.delayed;
+        self.consumers += queue.consumers;
+    }
+}
+
+const FLOWS: [Flow; 5] = [Flow::Published, Flow::Delivered, Flow::Redelivered, Flow::Acked, Flow::Deduplicated];
+
+/// The total and the rate of each [`Flow`], summed over some meters.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TrafficTotals {
+    totals: [u64; FLOWS.len()],
+    rates: [f64; FLOWS.len()],
+}
+
+impl TrafficTotals {
+    pub fn of(meter: &Meter, now_ms: u64) -> Self {
+        let mut totals = Self::default();
+        totals.count(meter, now_ms);
+        totals
+    }
+
+    pub(super) fn count(&mut self, meter: &Meter, now_ms: u64) {
+        for flow in FLOWS {
+            self.totals[flow as usize] += meter[flow];
+            self.rates[flow as usize] += meter.per_second(flow, now_ms);
+        }
+    }
+
+    pub fn total(&self, flow: Flow) -> u64 {
+        self.totals[flow as usize]
+    }
+
+    pub fn per_second(&self, flow: Flow) -> f64 {
+        self.rates[flow as usize]
+    }
+}

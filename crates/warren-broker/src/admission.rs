@@ -1,0 +1,187 @@
+//! Admitting submissions to the log. Only a few megabytes are under way at once, so a quiet client never waits behind
+//! more. The rest wait here, and go in a [fair order](FairQueue).
+//!
+//! This shares the log's bytes. The work that they cause is known only to the machine, which shares that itself, and
+//! reports the connections that are behind.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use warren_core::command::{Command, Submission};
+use warren_core::{Serial, Version, VhostName};
+use warren_raft::{Flush, Proposer};
+
+use crate::fair_queue::{FairQueue, Place};
+use crate::memory::Reservation;
+
+/// Nothing more is admitted while this much is under way. It keeps the proposer's full batches in flight.
+const UNDER_WAY_BYTES: usize = 6 << 20;
+
+/// How far one connection's submissions have come.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Progress {
+    /// How many of them the machine has taken.
+    pub applied: u64,
+    /// Whether some of their commands still wait in the machine for their turn.
+    pub is_behind: bool,
+}
+
+/// One connection's way into the log.
+pub(crate) struct Flow {
+    pub serial: Serial,
+    pub progress: watch::Sender<Progress>,
+    /// The place of its last submission that had to wait.
+    last_place: Mutex<Place>,
+}
+
+impl Flow {
+    pub fn new(serial: Serial) -> Arc<Self> {
+        Arc::new(Self { serial, progress: Default::default(), last_place: Mutex::default() })
+    }
+}
+
+/// Some commands of one connection, on their way to the log.
+pub(crate) struct Parcel {
+    pub flow: Arc<Flow>,
+    pub commands: Vec<Command>,
+    /// About their size.
+    pub bytes: usize,
+    pub flush: Flush,
+    pub version: Version,
+    /// The memory for its large bodies, which is given back once it is applied.
+    pub reservations: Vec<Reservation>,
+}
+
+/// A parcel that is in a batch.
+struct UnderWay {
+    sequence: u64,
+    bytes: usize,
+    flow: Arc<Flow>,
+    _reservations: Vec<Reservation>,
+}
+
+/// The gate before one epoch's proposer.
+pub(crate) struct Admission {
+    proposer: Arc<Proposer>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// It is empty unless the limit is reached.
+    waiting: FairQueue<Parcel>,
+    under_way: VecDeque<UnderWay>,
+    under_way_bytes: usize,
+    /// The connections that are behind, also those whose client has gone.
+    behind: BTreeSet<Serial>,
+    has_ended: bool,
+}
+
+impl Admission {
+    pub fn new(proposer: Arc<Proposer>) -> Self {
+        Self { proposer, state: Mutex::default() }
+    }
+
+    /// Submits a parcel now or in its turn. Those of one flow keep their order.
+    pub fn submit(&self, vhost: &VhostName, parcel: Parcel) {
+        let mut state = self.state.lock();
+        if state.has_ended {
+            return;
+        }
+        if state.under_way_bytes < UNDER_WAY_BYTES {
+            return self.admit(&mut state, parcel);
+        }
+        let flow = parcel.flow.clone();
+        let mut last_place = flow.last_place.lock();
+        *last_place = state.waiting.push(vhost, *last_place, parcel.bytes, parcel);
+    }
+
+    fn admit(&self, state: &mut State, Parcel { flow, commands, bytes, flush, version, reservations }: Parcel) {
+        let (sequence, bytes) = self.proposer.submit(flush, bytes, |batch| {
+            Submission::append(batch, flow.serial, &commands, version)
+                .expect("a command waits for the version that it needs")
+        });
+        state.under_way_bytes += bytes;
+        state.under_way.push_back(UnderWay { sequence, bytes, flow, _reservations: reservations });
+    }
+
+    /// Notes that the batches up to `sequence` are applied, and admits what there now is room for.
+    pub fn mark_applied(&self, sequence: u64) {
+        let mut state = self.state.lock();
+        while let Some(done) = state.under_way.pop_front_if(|parcel| parcel.sequence <= sequence) {
+            state.under_way_bytes -= done.bytes;
+            done.flow.progress.send_modify(|progress| progress.applied += 1);
+        }
+        while state.under_way_bytes < UNDER_WAY_BYTES
+            && let Some(parcel) = state.waiting.pop()
+        {
+            self.admit(&mut state, parcel);
+        }
+    }
+
+    pub fn mark_behind(&self, connection: Serial, is_behind: bool) {
+        let behind = &mut self.state.lock().behind;
+        if is_behind {
+            behind.insert(connection);
+        } else {
+            behind.remove(&connection);
+        }
+    }
+
+    /// Whether a submission would go into a batch at once.
+    pub fn has_room(&self) -> bool {
+        self.state.lock().under_way_bytes < UNDER_WAY_BYTES
+    }
+
+    /// Whether the machine has done all that has been submitted.
+    pub fn is_idle(&self) -> bool {
+        let state = self.state.lock();
+        state.under_way.is_empty() && state.behind.is_empty()
+    }
+
+    /// Drops all that waits, and gives its memory back. Nothing more of the epoch will be applied.
+    pub fn end(&self) {
+        *self.state.lock() = State { has_ended: true, ..State::default() };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use warren_core::command::{Publish, Request};
+    use warren_core::message::Content;
+
+    use super::*;
+
+    fn parcel(flow: &Arc<Flow>, bytes: usize) -> Parcel {
+        let content = Content { body: vec![0; bytes].into(), ..Content::default() };
+        let commands = vec![Command::On(Serial(1), Request::Publish(Publish { content, ..Publish::default() }))];
+        Parcel {
+            flow: flow.clone(),
+            commands,
+            bytes,
+            flush: Flush::Now,
+            version: Version::NEWEST,
+            reservations: Vec::new(),
+        }
+    }
+
+    #[test]
+    fn a_quiet_connection_waits_only_for_what_is_under_way_and_not_for_a_flood() {
+        let admission = Admission::new(Proposer::new(|_| vec![0]));
+        let (flood, quiet, vhost) = (Flow::new(Serial(1)), Flow::new(Serial(2)), "/".into());
+        for _ in 0..5 {
+            admission.submit(&vhost, parcel(&flood, UNDER_WAY_BYTES));
+        }
+        admission.submit(&vhost, parcel(&quiet, 100));
+        assert!(!admission.has_room());
+
+        admission.mark_applied(1);
+        admission.mark_applied(2);
+        assert_eq!([&flood, &quiet].map(|flow| flow.progress.borrow().applied), [1, 1]);
+        (3..=6).for_each(|sequence| admission.mark_applied(sequence));
+        assert_eq!(flood.progress.borrow().applied, 5);
+        assert!(admission.is_idle());
+    }
+}

@@ -1,0 +1,181 @@
+//! Trying an import's items against the state as it would be after those before them.
+//!
+//! The rules are the owners' own. This file only finds what they need, in the state or in the import's plan.
+
+use std::collections::BTreeMap;
+
+use warren_ids::{UserName, VhostName};
+
+use super::Imports;
+use super::plan::Plan;
+use crate::catalog::{check_binding_ends, check_binding_for, check_exchange, check_parameter, standard_exchanges};
+use crate::context::Context;
+use crate::error::{Cause, Error, Resource};
+use crate::ids::Caller;
+use crate::queues::Queue;
+use crate::spec::{
+    BindingSpec, Definition, Definitions, ExchangeSpec, OnConflict, QueueSpec, Target, User, check_name,
+};
+use crate::topology::{QueueRules, Topology, check_policy};
+
+/// Checks one part, and adds it to the plan.
+pub(super) struct Checker<'a> {
+    pub cx: &'a mut Context,
+    pub topology: &'a Topology,
+    pub others: &'a Imports,
+    pub plan: &'a mut Plan,
+    pub new_queues: &'a mut BTreeMap<VhostName, u64>,
+    pub on_conflict: OnConflict,
+}
+
+/// The result of an item that is valid in itself: the way in which it differs from what has its name, if it does.
+type Conflict = Option<Error>;
+
+/// How an error names the item that it is about.
+fn label(item: &Definition) -> String {
+    match item {
+        Definition::Vhost(spec) => format!("vhost '{}'", spec.name),
+        Definition::Limit(..) => "vhost limit".into(),
+        Definition::User(user) => format!("user '{}'", user.name),
+        Definition::Permissions(_, user, _) => format!("permissions of '{user}'"),
+        Definition::Policy(_, name, _) => format!("policy '{name}'"),
+        Definition::Parameter(name, _) => format!("global parameter '{name}'"),
+        Definition::ClusterName(_) => "cluster_name".into(),
+        Definition::Exchange(_, spec) => format!("exchange '{}'", spec.name),
+        Definition::Queue(_, spec) => format!("queue '{}'", spec.name),
+        Definition::Binding(_, spec) => format!("binding from '{}'", spec.source),
+    }
+}
+
+impl<'a> Checker<'a> {
+    /// Returns the conflicts that are kept.
+    pub fn check(mut self, part: Definitions) -> Result<Vec<Error>, Error> {
+        let mut kept = Vec::new();
+        for item in part.into_items() {
+            self.cx.charge(8);
+            self.check_item(&item).map_err(|error| error.within(label(&item)))?;
+            // These errors name their queue or exchange themselves.
+            let conflict = match &item {
+                Definition::Exchange(vhost, spec) => self.check_exchange(vhost, spec)?,
+                Definition::Queue(vhost, spec) => self.check_queue(vhost, spec)?,
+                _ => None,
+            };
+            match conflict {
+                Some(conflict) if self.on_conflict == OnConflict::Refuse => return Err(conflict),
+                conflict => kept.extend(conflict),
+            }
+            self.plan.add(item);
+        }
+        Ok(kept)
+    }
+
+    fn check_item(&mut self, item: &Definition) -> Result<(), Error> {
+        let catalog = &self.topology.catalog;
+        match item {
+            Definition::Vhost(spec) => spec.check(),
+            Definition::Limit(vhost, ..) | Definition::Exchange(vhost, _) | Definition::Queue(vhost, _) => {
+                self.rules_of(vhost).map(drop)
+            }
+            Definition::User(user) => self.check_user(user),
+            Definition::Permissions(vhost, user, permissions) => {
+                self.rules_of(vhost)?;
+                self.cx.charge(permissions.steps_to_check());
+                permissions.check()?;
+                let exists = self.plan.users.contains(user) || catalog.access().user(user).is_some();
+                if exists { Ok(()) } else { Err(Cause::UnknownUser(user.clone()).into()) }
+            }
+            Definition::Policy(vhost, name, policy) => {
+                self.rules_of(vhost)?;
+                check_policy(self.cx, name, policy)
+            }
+            Definition::Parameter(name, value) => {
+                let planned = &self.plan.parameters;
+                let unchanged = catalog.parameters().iter().filter(|(other, _)| !planned.contains_key(*other));
+                self.cx.charge_probes((catalog.parameters().len() + planned.len()) as u64);
+                check_parameter(name, value, unchanged.chain(planned))
+            }
+            Definition::ClusterName(name) => check_name("cluster", name),
+            Definition::Binding(vhost, spec) => self.check_binding(vhost, spec),
+        }
+    }
+
+    /// It is an error if there would be no such virtual host.
+    fn rules_of(&self, vhost: &VhostName) -> Result<QueueRules, Error> {
+        let catalog = &self.topology.catalog;
+        let present = catalog.find_vhost(vhost).map(|id| catalog.vhost(id));
+        let described = self.plan.vhosts.get(vhost).or(present).ok_or_else(|| Cause::UnknownVhost(vhost.clone()))?;
+        let mut rules = QueueRules::of(self.cx.arguments(), described);
+        rules.max_queues = self.plan.max_queues.get(vhost).copied().unwrap_or(present.unwrap_or(described).max_queues);
+        Ok(rules)
+    }
+
+    fn check_user(&self, user: &User) -> Result<(), Error> {
+        user.check()?;
+        let is_unchanged = |name: &&UserName| !self.plan.users.contains(*name);
+        let administrators =
+            self.plan.administrators.iter().chain(self.topology.catalog.administrators().filter(is_unchanged));
+        if !user.can_administer() && administrators.eq([&user.name]) {
+            return Err(Cause::LastAdministrator(user.name.clone()).into());
+        }
+        Ok(())
+    }
+
+    fn find_exchange(&self, vhost: &str, name: &str) -> Option<ExchangeSpec> {
+        let catalog = &self.topology.catalog;
+        let present = catalog.find_vhost(vhost).and_then(|id| catalog.exchange_spec(id, name)).cloned();
+        let standard = || standard_exchanges().find(|spec| spec.name == name);
+        present.or_else(standard).or_else(|| self.plan.exchange(vhost, name).cloned())
+    }
+
+    fn check_exchange(&self, vhost: &str, spec: &ExchangeSpec) -> Result<Conflict, Error> {
+        if let Some(current) = self.find_exchange(vhost, &spec.name) {
+            return Ok(check_exchange(vhost, spec, Some(&current)).err());
+        }
+        check_exchange(vhost, spec, None)?;
+        let planned = self.others.plans().find_map(|plan| plan.exchange(vhost, &spec.name));
+        Ok(planned.and_then(|planned| check_exchange(vhost, spec, Some(planned)).err()))
+    }
+
+    /// The queue, if it exists now. It is an error if it is exclusive.
+    fn present_queue(&self, vhost: &str, name: &str) -> Result<Option<&'a Queue>, Error> {
+        let topology = self.topology;
+        let Some(vhost) = topology.catalog.find_vhost(vhost) else { return Ok(None) };
+        Ok(topology.find_queue(Caller::nobody(vhost), name)?.map(|id| &topology.queues[id]))
+    }
+
+    fn check_queue(&mut self, vhost: &VhostName, spec: &QueueSpec) -> Result<Conflict, Error> {
+        let rules = self.rules_of(vhost)?;
+        let against =
+            |planned: &QueueSpec| rules.check_again(spec.clone(), &rules.complete(planned.clone()), None).err();
+        match self.present_queue(vhost, &spec.name) {
+            Err(locked) => return Ok(Some(locked)),
+            Ok(Some(queue)) => return Ok(rules.check_again(spec.clone(), queue.spec(), queue.earlier_spec()).err()),
+            Ok(None) => {}
+        }
+        if let Some(planned) = self.plan.queue(vhost, &spec.name) {
+            return Ok(against(planned));
+        }
+        let catalog = &self.topology.catalog;
+        let present = catalog.find_vhost(vhost).map_or(0, |id| catalog.queue_count(id));
+        let added = self.new_queues.entry(vhost.clone()).or_default();
+        rules.check_new(&rules.complete(spec.clone()), present + *added)?;
+        *added += 1;
+        Ok(self.others.plans().find_map(|plan| plan.queue(vhost, &spec.name)).and_then(against))
+    }
+
+    fn check_binding(&self, vhost: &VhostName, spec: &BindingSpec) -> Result<(), Error> {
+        self.rules_of(vhost)?;
+        check_binding_ends(spec)?;
+        let exchange_named = |name: &str| {
+            self.find_exchange(vhost, name).ok_or_else(|| Cause::NotFound(Resource::exchange(vhost, name)))
+        };
+        let source = exchange_named(&spec.source)?;
+        match &spec.target {
+            Target::Exchange(name) => drop(exchange_named(name)?),
+            Target::Queue(name)
+                if self.present_queue(vhost, name)?.is_some() || self.plan.queue(vhost, name).is_some() => {}
+            Target::Queue(name) => return Err(Cause::NotFound(Resource::queue(vhost, name)).into()),
+        }
+        check_binding_for(source.routing(), spec)
+    }
+}

@@ -1,0 +1,174 @@
+//! Transactions, from version 2. A channel stages its settlements and publishes as they come, where nobody sees them.
+//!
+//! All that can fail is checked before the commit begins. From then on it is carried out to its end, whatever becomes
+//! of the client or its node, and so is all or nothing however many entries that takes.
+
+use std::collections::BTreeSet;
+
+use warren_format::{convert, state};
+use warren_ids::{ConnectionId, ExchangeName};
+use warren_kv::Keyspace;
+
+use super::Sessions;
+use crate::catalog::Catalog;
+use crate::command::{Publish, Settle};
+use crate::context::Context;
+use crate::error::{Cause, Error};
+use crate::ids::{Caller, ChannelId, QueueId, TransactionId};
+use crate::limits;
+use crate::storage::{Encoder, MemorySize, PagedQueue, Record, spaces};
+
+/// What a channel has staged since its last commit or rollback.
+pub(super) struct Transaction {
+    channel: ChannelId,
+    settles: PagedQueue<Settle>,
+    publishes: PagedQueue<StagedPublish>,
+    /// Those that it publishes to, which must still exist at the commit.
+    exchanges: BTreeSet<ExchangeName>,
+    /// The places in queues that its messages were routed to.
+    enqueues: u64,
+    /// Whether a full queue has refused one of its messages, during the commit.
+    has_refusal: bool,
+}
+
+/// A message, with its route as of when it was published. As in RabbitMQ, it goes there even if that is unbound since.
+pub(crate) struct StagedPublish {
+    pub publish: Publish,
+    pub queues: Vec<QueueId>,
+    pub late: Vec<QueueId>,
+    pub delay_ms: u64,
+}
+
+convert! {
+    struct Transaction as state::Transaction { channel, settles, publishes, exchanges, enqueues, has_refusal }
+    struct StagedPublish as state::StagedPublish { publish, queues, late, delay_ms }
+}
+
+impl Record for Transaction {
+    const SPACE: Keyspace = spaces::TRANSACTIONS;
+
+    fn store_paged_maps(&mut self, encoder: &mut Encoder) {
+        self.settles.store(encoder);
+        self.publishes.store(encoder);
+    }
+}
+
+impl MemorySize for Settle {}
+
+impl MemorySize for StagedPublish {
+    fn memory_bytes(&self) -> usize {
+        2 * size_of::<Self>() + self.publish.size() + size_of::<QueueId>() * (self.queues.len() + self.late.len())
+    }
+}
+
+/// The next thing to do for a commit.
+pub(crate) enum CommitStep {
+    Settle(Settle),
+    Publish(StagedPublish),
+    /// The transaction is gone.
+    End {
+        has_refusal: bool,
+    },
+}
+
+impl Sessions {
+    fn open_transaction(&mut self, cx: &mut Context, channel: ChannelId) -> TransactionId {
+        *self.channels[channel].transaction.get_or_insert_with(|| {
+            let id = TransactionId(cx.ids.next());
+            let transaction = Transaction {
+                channel,
+                settles: PagedQueue::new(cx.new_keyspace()),
+                publishes: PagedQueue::new(cx.new_keyspace()),
+                exchanges: BTreeSet::new(),
+                enqueues: 0,
+                has_refusal: false,
+            };
+            self.transactions.insert(id, transaction);
+            id
+        })
+    }
+
+    /// Only its own channel can settle a tag, so one that is unacked now still is at the commit.
+    pub(crate) fn stage_settle(&mut self, cx: &mut Context, channel: ChannelId, settle: Settle) -> Result<(), Error> {
+        self.check_settle(cx, channel, settle)?;
+        let id = self.open_transaction(cx, channel);
+        self.transactions[id].settles.push(settle, &mut cx.disk);
+        Ok(())
+    }
+
+    pub(crate) fn stage_publish(&mut self, cx: &mut Context, channel: ChannelId, staged: StagedPublish) {
+        let id = self.open_transaction(cx, channel);
+        let transaction = &mut self.transactions[id];
+        transaction.exchanges.insert(staged.publish.content.exchange.clone());
+        transaction.enqueues += (staged.queues.len() + staged.late.len()) as u64;
+        // Past the limit, the commit will be refused.
+        if transaction.enqueues <= limits::TRANSACTION_ENQUEUES as u64 {
+            transaction.publishes.push(staged, &mut cx.disk);
+        }
+    }
+
+    /// Once this has succeeded, the caller must take [each step](Self::next_commit_step).
+    pub(crate) fn begin_commit(&mut self, cx: &mut Context, catalog: &Catalog, caller: Caller) -> Result<(), Error> {
+        let id = self.open_transaction(cx, caller.channel);
+        let transaction = &self.transactions[id];
+        cx.charge(transaction.exchanges.len() as u64);
+        for name in &transaction.exchanges {
+            catalog.exchange_to_publish_to(caller.vhost, name)?;
+        }
+        if transaction.enqueues > limits::TRANSACTION_ENQUEUES as u64 {
+            return Err(Cause::TransactionRoutesTooFar.into());
+        }
+        self.connections[caller.connection].commit = self.channels[caller.channel].transaction.take();
+        Ok(())
+    }
+
+    pub(crate) fn is_committing(&self, id: ConnectionId) -> bool {
+        self.connections.get(id).is_some_and(|connection| connection.commit.is_some())
+    }
+
+    /// Takes the next step of the connection's commit, if it has one. Settlements come first.
+    pub(crate) fn next_commit_step(
+        &mut self,
+        cx: &mut Context,
+        connection: ConnectionId,
+    ) -> Option<(Caller, CommitStep)> {
+        let record = self.connections.get(connection)?;
+        let id = record.commit?;
+        let transaction = &mut self.transactions[id];
+        let caller = Caller { connection, channel: transaction.channel, vhost: record.vhost };
+        if let Some(settle) = transaction.settles.pop(&mut cx.disk) {
+            return Some((caller, CommitStep::Settle(settle)));
+        }
+        if let Some(staged) = transaction.publishes.pop(&mut cx.disk) {
+            return Some((caller, CommitStep::Publish(staged)));
+        }
+        let has_refusal = transaction.has_refusal;
+        self.transactions.remove(id, &mut cx.disk);
+        self.connections[connection].commit = None;
+        Some((caller, CommitStep::End { has_refusal }))
+    }
+
+    /// Notes that a full queue has refused a message of the connection's commit.
+    pub(crate) fn note_refusal(&mut self, connection: ConnectionId) {
+        if let Some(id) = self.connections[connection].commit {
+            self.transactions[id].has_refusal = true;
+        }
+    }
+
+    pub(super) fn abandon_transaction(&mut self, channel: ChannelId) {
+        self.abandoned.extend(self.channels[channel].transaction.take());
+    }
+
+    pub(crate) fn sweep_abandoned(&mut self, cx: &mut Context) {
+        while !cx.budget.is_spent()
+            && let Some(&id) = self.abandoned.front()
+        {
+            cx.budget.spend(1);
+            let Transaction { settles, publishes, .. } = &mut self.transactions[id];
+            if !settles.discard_first(&mut cx.disk) && !publishes.discard_first(&mut cx.disk) {
+                self.transactions.remove(id, &mut cx.disk);
+                self.abandoned.pop_front();
+            }
+        }
+    }
+}

@@ -1,0 +1,368 @@
+//! Every operation at a size that is far over one entry's budget. [`Bench`] checks each entry on the way.
+
+use super::*;
+use crate::spec::{AppliesTo, Permissions, Policy};
+
+const MANY: usize = 20_000;
+
+fn names(count: usize) -> impl Iterator<Item = String> {
+    (0..count).map(|n| format!("q{n}"))
+}
+
+fn declare_all(bench: &mut Bench, client: Client, count: usize, exclusive: bool) {
+    let declare = |name: String| Request::DeclareQueue(Box::new(QueueSpec { exclusive, ..durable_queue(&name) }));
+    bench.send_all(client, names(count).map(declare));
+}
+
+fn bind_all(bench: &mut Bench, client: Client, bindings: impl Iterator<Item = BindingSpec>) {
+    bench.send_all(client, bindings.map(|spec| Request::Bind(Box::new(spec))));
+}
+
+fn consume_all(bench: &mut Bench, client: Client, queues: impl Iterator<Item = String>) {
+    let requests: Vec<_> = queues.map(|queue| Request::Consume(Box::new(consumer(bench.serial(), &queue)))).collect();
+    bench.send_all(client, requests);
+}
+
+fn customer(number: usize) -> Table {
+    table([("kind", "order".into()), ("customer", Value::I64(number as i64))])
+}
+
+fn with_headers(headers: Table) -> Request {
+    let mut publish = message("amq.headers", "", "m");
+    publish.content.properties = Properties { headers: Some(headers), ..Properties::default() }.encode();
+    Request::Publish(publish)
+}
+
+/// Checks that ten times the size costs about ten times the steps. `run` returns the steps of what it measures.
+fn assert_linear(run: impl Fn(usize) -> u64) {
+    let (small, large) = (run(500), run(5000));
+    assert!(large <= 13 * small, "{small} steps have become {large}");
+}
+
+#[test]
+fn a_policy_is_on_every_queue_by_the_time_that_it_is_answered() {
+    let mut bench = Bench::new();
+    let client = bench.connect(1);
+    declare_all(&mut bench, client, MANY, false);
+    let definition = table([("max-length", Value::I32(1))]);
+    let policy = Policy { pattern: "^q".into(), applies_to: AppliesTo::All, priority: 0, definition };
+    let with_policy = |bench: &Bench| bench.machine.queues().filter(|queue| queue.policy.is_some()).count();
+
+    let put = Administration::PutPolicy { vhost: "/".into(), name: "p".into(), policy };
+    bench.offer(client, vec![Command::Administer(Box::new(put))]);
+    assert!(with_policy(&bench) < MANY);
+    assert_eq!(bench.await_administered(client), Ok(Change::Created));
+    assert_eq!(with_policy(&bench), MANY);
+
+    bench.administer(client, Administration::DeletePolicy { vhost: "/".into(), name: "p".into() }).unwrap();
+    bench.fill(client, &format!("q{}", MANY - 1), "ab");
+    assert_eq!(bench.depth(&format!("q{}", MANY - 1)), Some((2, 0)));
+}
+
+#[test]
+fn deleting_a_large_vhost_leaves_nothing_of_it() {
+    let mut bench = Bench::new();
+    let operator = bench.connect(2);
+    bench.store();
+    let records = bench.storage.entries().len();
+    bench.add_vhost(operator, "big");
+    let client = bench.connect_to("big", 1);
+    declare_all(&mut bench, client, MANY, false);
+    bind_all(&mut bench, client, names(MANY).map(|name| binding("amq.topic", &name, &name)));
+    consume_all(&mut bench, client, names(MANY));
+
+    assert_eq!(bench.administer(operator, Administration::DeleteVhost("big".into())), Ok(Change::Deleted));
+    bench.pass(0);
+    invariants::check(&mut bench);
+    assert_eq!(bench.storage.entries().len(), records);
+    assert!(!bench.machine.access().has_vhost("big") && bench.machine.access().permissions("big", "guest").is_none());
+}
+
+#[test]
+fn a_deleted_queues_bindings_are_unseen_and_unfollowed_while_they_are_swept() {
+    let mut bench = Bench::new();
+    let client = bench.connect(1);
+    bench.declare_exchange(client, "ring", ExchangeKind::ConsistentHash);
+    for queue in ["doomed", "left"] {
+        bench.declare(client, queue, Table::default());
+        bench.bind(client, "ring", queue, "1");
+    }
+    bind_all(&mut bench, client, names(MANY).map(|key| binding("amq.direct", "doomed", &key)));
+
+    bench.send(client, Request::DeleteQueue { queue: "doomed".into(), if_unused: false, if_empty: false });
+    bench.reload();
+    assert_eq!(bench.machine.bindings_in("/", 0).count(), 1);
+    let keys = names(20).map(|key| message("ring", &key, "m")).chain([message("amq.direct", "q0", "m")]);
+    bench.send_all(client, keys.map(Request::Publish));
+    assert_eq!(bench.depth("left"), Some((20, 0)));
+    assert!(bench.pass(0) > 0, "the sweep was over already");
+    bench.store();
+    assert!(bench.storage.entries().len() < 100);
+}
+
+#[test]
+fn a_deleted_exchanges_name_is_free_at_once_and_its_bindings_are_swept() {
+    let mut bench = Bench::new();
+    let client = bench.connect(1);
+    bench.declare(client, "q", Table::default());
+    bench.declare_exchange(client, "x", ExchangeKind::Topic);
+    bind_all(&mut bench, client, names(MANY).map(|key| binding("x", "q", &key)));
+
+    bench.call(client, Request::DeleteExchange { exchange: "x".into(), if_unused: false }).unwrap();
+    bench.declare_exchange(client, "x", ExchangeKind::Topic);
+    bench.reload();
+    bench.send(client, Request::Publish(message("x", "q0", "m")));
+    assert_eq!((bench.depth("q"), bench.machine.bindings_in("/", 0).count()), (Some((0, 0)), 0));
+    assert!(bench.pass(0) > 0, "the sweep was over already");
+    bench.store();
+    assert!(bench.storage.entries().len() < 30);
+}
+
+#[test]
+fn a_leaving_clients_consumers_get_nothing_while_they_are_ended() {
+    for by_channel in [true, false] {
+        let mut bench = Bench::new();
+        let (leaver, other) = (bench.connect(1), bench.connect(2));
+        declare_all(&mut bench, other, 3, false);
+        consume_all(&mut bench, leaver, (0..3 * MANY).map(|n| format!("q{}", n / MANY)));
+        let leave = if by_channel { Command::On(leaver.channel, Request::Close) } else { Command::Close };
+        bench.submit(leaver, vec![leave]);
+        bench.reload();
+        bench.fill(other, "q2", "a");
+        assert!(bench.pass(0) > 0, "the sweep was over already");
+        assert_eq!((bench.deliveries(leaver).len(), bench.depth("q2")), (0, Some((1, 0))));
+        assert_eq!(bench.machine.queues().map(|queue| queue.consumers).sum::<u64>(), 0);
+        invariants::check(&mut bench);
+    }
+}
+
+#[test]
+fn a_close_is_answered_once_the_exclusive_queues_are_gone() {
+    let mut bench = Bench::new();
+    let client = bench.connect(1);
+    declare_all(&mut bench, client, MANY, true);
+    bench.effects.clear();
+    bench.submit(client, vec![Command::Close]);
+    assert!(bench.tick_until(|bench| bench.effects.iter().any(|effect| effect.event == Event::Closed(None))) > 0);
+    assert_eq!(bench.machine.queues().count(), 0);
+}
+
+#[test]
+fn a_lost_nodes_many_connections_give_back_what_they_hold() {
+    let mut bench = Bench::new();
+    let publisher = bench.connect(2);
+    bench.declare(publisher, "q", Table::default());
+    bench.fill(publisher, "q", &"m".repeat(5000));
+    for _ in 0..5000 {
+        let client = bench.connect(1);
+        bench.consume(client, "q", 1, false);
+        bench.effects.clear();
+    }
+    bench.apply(Entry::NodeDown(bench.machine.epoch_of(NodeId(1)).unwrap().epoch).encode());
+    assert!(bench.tick_until(|bench| bench.depth("q") == Some((5000, 0))) > 0);
+}
+
+#[test]
+fn taking_read_access_away_has_cancelled_every_consumer_by_its_answer() {
+    let mut bench = Bench::new();
+    let client = bench.connect(1);
+    bench.declare(client, "q", Table::default());
+    consume_all(&mut bench, client, (0..MANY).map(|_| "q".into()));
+    let permissions = Permissions { read: "^other$".into(), ..Permissions::all() };
+    bench
+        .administer(client, Administration::PutPermissions { vhost: "/".into(), user: "guest".into(), permissions })
+        .unwrap();
+    assert_eq!(bench.machine.queue("/", "q").unwrap().consumers, 0);
+}
+
+#[test]
+fn headers_bindings_cost_in_proportion_to_bind_and_nothing_to_pass_by() {
+    assert_linear(|count| {
+        let mut bench = Bench::new();
+        let client = bench.connect(1);
+        bench.declare(client, "q", Table::default());
+        let bindings = (0..count).map(|n| BindingSpec { arguments: customer(n), ..binding("amq.headers", "q", "") });
+        bind_all(&mut bench, client, bindings);
+        bench.send_all(client, (0..2 * count).map(|n| with_headers(customer(n))));
+        assert_eq!(bench.depth("q"), Some((count as u64, 0)));
+        bench.work
+    });
+}
+
+#[test]
+fn the_index_of_headers_bindings_finds_what_trying_each_does() {
+    use rand::seq::IndexedRandom;
+    use rand::{RngExt, SeedableRng};
+
+    let depths = |version| {
+        let mut rng = rand::rngs::StdRng::seed_from_u64(1);
+        let values =
+            [Value::Void, Value::I8(1), Value::I64(1), Value::I32(2), "1".into(), Value::F32(0.5), Value::F64(0.5)];
+        let headers = |rng: &mut rand::rngs::StdRng| -> Table {
+            let entry = |rng: &mut rand::rngs::StdRng| {
+                (*["a", "b", "c", "x-d"].choose(rng).unwrap(), values.choose(rng).unwrap().clone())
+            };
+            (0..rng.random_range(0..4)).map(|_| entry(rng)).collect()
+        };
+        let mut bench = Bench::of_version(version);
+        let client = bench.connect(1);
+        declare_all(&mut bench, client, 300, false);
+        for (index, queue) in names(300).enumerate() {
+            let mut arguments = headers(&mut rng);
+            arguments.set("x-match", ["all", "any", "all-with-x", "any-with-x"][index % 4].into());
+            let spec = Box::new(BindingSpec { arguments, ..binding("amq.headers", &queue, "") });
+            bench.send(client, Request::Bind(spec.clone()));
+            if index % 7 == 0 {
+                bench.send(client, Request::Unbind(spec));
+            }
+        }
+        bench.send_all(client, (0..500).map(|_| with_headers(headers(&mut rng))));
+        Vec::from_iter(bench.machine.queues().map(|queue| queue.ready))
+    };
+    let tried = depths(Version::V1);
+    assert!(tried.iter().collect::<BTreeSet<_>>().len() > 20);
+    assert_eq!(depths(Version::NEWEST), tried);
+}
+
+#[test]
+fn an_ack_under_a_shared_prefetch_costs_the_same_however_many_consumers_wait_and_each_has_its_turn() {
+    assert_linear(|count| {
+        let mut bench = Bench::new();
+        let client = bench.connect(1);
+        declare_all(&mut bench, client, count, false);
+        bench.send(client, Request::SharePrefetch(1));
+        consume_all(&mut bench, client, names(count));
+        bench
+            .send_all(client, names(count).chain(names(count)).map(|queue| Request::Publish(message("", &queue, "m"))));
+        for tag in 1..=count as u64 {
+            bench.submit(
+                client,
+                vec![Command::Refill(u64::MAX), Command::On(client.channel, settle(tag, Settlement::Ack))],
+            );
+        }
+        let unserved = bench.machine.queues().filter(|queue| queue.ready == 2).count();
+        assert_eq!(unserved, 0);
+        bench.work
+    });
+}
+
+#[test]
+fn consumers_of_a_single_active_queue_cost_in_proportion() {
+    assert_linear(|count| {
+        let mut bench = Bench::new();
+        let client = bench.connect(1);
+        bench.declare(client, "q", table([("x-single-active-consumer", Value::Bool(true))]));
+        consume_all(&mut bench, client, (0..count).map(|_| "q".into()));
+        bench.work
+    });
+}
+
+#[test]
+fn a_large_body_is_read_once_for_its_deliveries_and_an_entry_delivers_few() {
+    let mut bench = Bench::new();
+    let publisher = bench.connect(1);
+    declare_all(&mut bench, publisher, 20, false);
+    bind_all(&mut bench, publisher, names(20).map(|name| binding("amq.fanout", &name, "")));
+    bench.send(publisher, Request::Publish(message("amq.fanout", "", &"m".repeat(16 << 20))));
+    bench.reload();
+    let readers: Vec<_> = names(20).map(|queue| (bench.connect(1), queue)).collect();
+    let sequence = bench.machine.epoch_of(NodeId(1)).unwrap().sequence + 1;
+    let mut entry = Entry::Batch { epoch: publisher.epoch, sequence }.encode();
+    for (reader, queue) in &readers {
+        let get = Command::On(reader.channel, Request::Get { queue: queue.as_str().into(), auto_ack: false });
+        Submission::append(&mut entry, reader.connection, &[get], Version::NEWEST).unwrap();
+    }
+    bench.effects.clear();
+    bench.apply(entry);
+    let contents = |bench: &Bench| -> Vec<_> {
+        let content = |effect: &Effect| match &effect.event {
+            Event::On(_, ChannelEvent::Replied(Reply::Got { delivery, .. })) => Some(Arc::as_ptr(&delivery.content)),
+            _ => None,
+        };
+        bench.effects.iter().filter_map(content).collect()
+    };
+    assert!(contents(&bench).len() <= 3);
+    bench.pass(0);
+    assert_eq!((contents(&bench).len(), BTreeSet::from_iter(contents(&bench)).len()), (20, 1));
+}
+
+#[test]
+fn remembered_ids_count_as_live_data() {
+    let mut bench = Bench::new();
+    let client = bench.connect(1);
+    bench.declare(client, "q", table([("x-max-length", Value::I32(0)), ("x-deduplication-window", Value::I32(1000))]));
+    bench.send_all(
+        client,
+        names(MANY).map(|id| {
+            let mut publish = message("", "q", "m");
+            publish.content.properties = Properties { message_id: Some(id.into()), ..Properties::default() }.encode();
+            Request::Publish(publish)
+        }),
+    );
+    bench.store();
+    let stored: usize = bench.storage.entries().values().map(|value| 28 + value.len()).sum();
+    assert!((stored / 2..2 * stored).contains(&(bench.machine.live_bytes() as usize)));
+    bench.pass(2000);
+    assert!(bench.machine.live_bytes() < 10_000);
+}
+
+#[test]
+fn a_queue_that_is_declared_during_a_close_is_not_deleted_by_it() {
+    let mut bench = Bench::new();
+    let (leaver, other) = (bench.connect(1), bench.connect(2));
+    let declare =
+        |name: String| Request::DeclareQueue(Box::new(QueueSpec { auto_delete: true, ..durable_queue(&name) }));
+    bench.send_all(leaver, names(MANY).map(declare));
+    consume_all(&mut bench, leaver, names(MANY));
+    let last = format!("q{}", MANY - 1);
+
+    bench.call(leaver, Request::Close).unwrap();
+    bench.call(other, declare(last.clone())).unwrap();
+    bench.fill(other, &last, "a");
+    assert!(bench.pass(0) > 0, "the sweep was over already");
+    assert_eq!((bench.machine.queues().count(), bench.depth(&last)), (1, Some((1, 0))));
+    invariants::check(&mut bench);
+}
+
+#[test]
+fn an_exchange_that_is_declared_during_a_sweep_is_not_deleted_by_it() {
+    let mut bench = Bench::new();
+    let client = bench.connect(1);
+    let spec = ExchangeSpec { auto_delete: true, ..ExchangeSpec::durable("x", ExchangeKind::Direct) };
+    let declare = || Request::DeclareExchange(Box::new(spec.clone()));
+    bench.call(client, declare()).unwrap();
+    bench.declare(client, "q", Table::default());
+    bind_all(&mut bench, client, names(MANY).map(|key| binding("x", "q", &key)));
+
+    bench.send(client, Request::DeleteQueue { queue: "q".into(), if_unused: false, if_empty: false });
+    bench.call(client, declare()).unwrap();
+    assert!(bench.pass(0) > 0, "the sweep was over already");
+    assert_eq!(bench.call(client, Request::InspectExchange("x".into())), Ok(Reply::Done));
+}
+
+#[test]
+fn a_large_message_with_no_time_to_live_reaches_every_ready_consumer() {
+    let mut bench = Bench::new();
+    let publisher = bench.connect(1);
+    for queue in names(50) {
+        bench.declare(publisher, &queue, table([("x-message-ttl", Value::I32(0))]));
+        bench.bind(publisher, "amq.fanout", &queue, "");
+        let reader = bench.connect(2);
+        bench.consume(reader, &queue, 1, false);
+    }
+    bench.send(publisher, Request::Publish(message("amq.fanout", "", &"m".repeat(1 << 20))));
+    assert!(names(50).all(|queue| bench.depth(&queue) == Some((0, 1))));
+}
+
+#[test]
+fn a_consumer_that_has_waited_through_a_revocation_gets_nothing() {
+    let mut bench = Bench::new();
+    let client = bench.connect(1);
+    bench.declare(client, "q", Table::default());
+    bench.fill(client, "q", "a");
+    let permissions = Permissions { read: "^other$".into(), ..Permissions::all() };
+    let revoke = Administration::PutPermissions { vhost: "/".into(), user: "guest".into(), permissions };
+    bench.administer(client, revoke).unwrap();
+    consume_all(&mut bench, client, names(1).map(|_| "q".into()));
+    assert_eq!((bench.machine.queue("/", "q").unwrap().consumers, bench.depth("q")), (0, Some((1, 0))));
+}
