@@ -19,6 +19,10 @@ use crate::memory::Reservation;
 /// Nothing more is admitted while this much is under way. It keeps the proposer's full batches in flight.
 const UNDER_WAY_BYTES: usize = 6 << 20;
 
+/// Small parcels may go past that limit by this much, so that they wait for one large message and not for the next too.
+const EXPRESS_BYTES: usize = 256 << 10;
+const EXPRESS_PARCEL_BYTES: usize = 16 << 10;
+
 /// How far one connection's submissions have come.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Progress {
@@ -32,13 +36,19 @@ pub(crate) struct Progress {
 pub(crate) struct Flow {
     pub serial: Serial,
     pub progress: watch::Sender<Progress>,
-    /// The place of its last submission that had to wait.
-    last_place: Mutex<Place>,
+    waiting: Mutex<Waiting>,
+}
+
+/// A flow's parcels that have yet to be admitted.
+#[derive(Default)]
+struct Waiting {
+    count: usize,
+    last_place: Place,
 }
 
 impl Flow {
     pub fn new(serial: Serial) -> Arc<Self> {
-        Arc::new(Self { serial, progress: Default::default(), last_place: Mutex::default() })
+        Arc::new(Self { serial, progress: Default::default(), waiting: Mutex::default() })
     }
 }
 
@@ -74,6 +84,8 @@ struct State {
     waiting: FairQueue<Parcel>,
     under_way: VecDeque<UnderWay>,
     under_way_bytes: usize,
+    /// What has gone past the limit since that was reached.
+    express_bytes: usize,
     /// The connections that are behind, also those whose client has gone.
     behind: BTreeSet<Serial>,
     has_ended: bool,
@@ -94,8 +106,13 @@ impl Admission {
             return self.admit(&mut state, parcel);
         }
         let flow = parcel.flow.clone();
-        let mut last_place = flow.last_place.lock();
-        *last_place = state.waiting.push(vhost, *last_place, parcel.bytes, parcel);
+        let mut waiting = flow.waiting.lock();
+        if waiting.count == 0 && parcel.bytes <= EXPRESS_PARCEL_BYTES && state.express_bytes < EXPRESS_BYTES {
+            state.express_bytes += parcel.bytes;
+            return self.admit(&mut state, parcel);
+        }
+        waiting.count += 1;
+        waiting.last_place = state.waiting.push(vhost, waiting.last_place, parcel.bytes, parcel);
     }
 
     fn admit(&self, state: &mut State, Parcel { flow, commands, bytes, flush, version, reservations }: Parcel) {
@@ -114,9 +131,13 @@ impl Admission {
             state.under_way_bytes -= done.bytes;
             done.flow.progress.send_modify(|progress| progress.applied += 1);
         }
+        if state.under_way_bytes < UNDER_WAY_BYTES {
+            state.express_bytes = 0;
+        }
         while state.under_way_bytes < UNDER_WAY_BYTES
             && let Some(parcel) = state.waiting.pop()
         {
+            parcel.flow.waiting.lock().count -= 1;
             self.admit(&mut state, parcel);
         }
     }
@@ -174,7 +195,7 @@ mod tests {
         for _ in 0..5 {
             admission.submit(&vhost, parcel(&flood, UNDER_WAY_BYTES));
         }
-        admission.submit(&vhost, parcel(&quiet, 100));
+        admission.submit(&vhost, parcel(&quiet, 2 * EXPRESS_PARCEL_BYTES));
         assert!(!admission.has_room());
 
         admission.mark_applied(1);
@@ -183,5 +204,17 @@ mod tests {
         (3..=6).for_each(|sequence| admission.mark_applied(sequence));
         assert_eq!(flood.progress.borrow().applied, 5);
         assert!(admission.is_idle());
+    }
+
+    #[test]
+    fn a_few_small_parcels_go_past_the_limit_but_never_past_their_own_flow() {
+        let admission = Admission::new(Proposer::new(|_| vec![0]));
+        let (flood, quiet, vhost) = (Flow::new(Serial(1)), Flow::new(Serial(2)), "/".into());
+        for bytes in [UNDER_WAY_BYTES, UNDER_WAY_BYTES, 100] {
+            admission.submit(&vhost, parcel(&flood, bytes));
+        }
+        let fitting = EXPRESS_BYTES / EXPRESS_PARCEL_BYTES;
+        (0..=fitting).for_each(|_| admission.submit(&vhost, parcel(&quiet, EXPRESS_PARCEL_BYTES)));
+        assert_eq!([&flood, &quiet].map(|flow| flow.waiting.lock().count), [2, 1]);
     }
 }

@@ -18,9 +18,12 @@ pub const OTHER_ROUTING_KEYS: usize = 4096;
 /// One queue's consumers, which all end in the entry that deletes it.
 pub const CONSUMERS_PER_QUEUE: usize = 20_000;
 
-/// The steps of work in one entry, from version 2. Only a piece that cannot be split, such as one message to a hundred
-/// thousand queues, takes an entry past it.
+/// The steps of work in one entry, from version 2. Only a piece that cannot be split, such as one dead letter to a
+/// hundred thousand queues, takes an entry past it.
 pub const ENTRY_STEPS: u64 = 1 << 18;
+
+/// The queues that a publish enters in one step, from version 2. Each further step stores its own copy.
+pub const QUEUES_AT_ONCE: usize = 8192;
 
 /// The places in queues that a transaction's messages take.
 pub const TRANSACTION_ENQUEUES: usize = 500_000;

@@ -442,6 +442,8 @@ forms! {
         "4" exchanges: Vec<Name>,
         "5" enqueues: u64,
         "6" has_refusal: bool,
+        "7" remainder: PagedQueue,
+        "8" is_lone_publish: bool,
     }
 
     /// A transaction's message, with where it would have gone when it was published.

@@ -11,13 +11,18 @@ use crate::contents::MessageMeta;
 use crate::effect::{ChannelEvent, Outcome};
 use crate::error::{Cause, Error};
 use crate::ids::{Caller, QueueId};
+use crate::limits;
 use crate::queues::WhenFull;
+use crate::sessions::StagedPublish;
 use crate::traffic::Flow;
 
 pub(super) fn publish(state: &mut State, caller: Caller, publish: Publish) -> Result<(), Error> {
     let route = route_publish(state, caller, &publish.content)?;
-    let outcome = send(state, caller, publish, &route);
-    state.cx.outbox.send_outcome(caller.connection, caller.channel.serial, outcome);
+    let outcome = send(state, caller, publish, route);
+    // Otherwise it has a remainder, and its outcome follows that.
+    if !state.sessions.is_committing(caller.connection) {
+        state.cx.outbox.send_outcome(caller.connection, caller.channel.serial, outcome);
+    }
     Ok(())
 }
 
@@ -31,9 +36,27 @@ pub(super) fn route_publish(state: &State, caller: Caller, content: &Content) ->
     route.bad_delay.take().map_or(Ok(route), Err)
 }
 
-pub(super) fn send(state: &mut State, caller: Caller, publish: Publish, route: &Route) -> Outcome {
+/// Sends a message on its route, or on the first part of one that is very wide.
+pub(super) fn send(state: &mut State, caller: Caller, publish: Publish, route: Route) -> Outcome {
+    state.cx.traffic.count(Flow::Published, state.cx.now_ms);
+    send_part(state, caller, publish, route)
+}
+
+/// Leaves the remainder, if there is one, to the connection's commit.
+pub(super) fn send_part(state: &mut State, caller: Caller, publish: Publish, mut route: Route) -> Outcome {
+    if route.all_queues().count() > limits::QUEUES_AT_ONCE && state.cx.behaviour().budgets_all_work() {
+        let (queues, late) = route.split_off(limits::QUEUES_AT_ONCE);
+        // So many queues are seldom all in memory.
+        state.cx.charge(2 * limits::QUEUES_AT_ONCE as u64);
+        state.cx.charge_probes((queues.len() + late.len()) as u64);
+        let remainder = StagedPublish { publish: publish.clone(), queues, late, delay_ms: route.delay_ms };
+        state.sessions.keep_remainder(&mut state.cx, caller, remainder);
+    }
     let bytes = publish.size() as u64;
-    let outcome = send_to_route(state, caller, publish, route);
+    let outcome = send_to_route(state, caller, publish, &route);
+    if outcome == Outcome::Refused {
+        state.sessions.note_refusal(caller.connection);
+    }
     // Charged last, so that a large message leaves budget for its own delivery.
     state.cx.charge_bytes(bytes);
     outcome
@@ -45,7 +68,6 @@ fn send_to_route(state: &mut State, caller: Caller, publish: Publish, route: &Ro
     let content = Arc::new(content);
     let meta = MessageMeta::new(&content, persistent, priority, ttl_ms, cx.now_ms);
     cx.budget.spend(route.steps() as u64 / 8);
-    cx.traffic.count(Flow::Published, cx.now_ms);
     for address in &route.replies {
         cx.charge(1);
         sessions.deliver_reply(cx, caller.vhost, *address, &content, meta);

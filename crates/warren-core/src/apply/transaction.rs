@@ -3,8 +3,9 @@
 use warren_ids::ConnectionId;
 
 use super::State;
-use super::publish::{route_publish, send};
+use super::publish::{route_publish, send, send_part};
 use super::requests::{charge_failure, fail};
+use crate::catalog::Route;
 use crate::command::{Publish, Scope, Settle, Settlement};
 use crate::effect::{ChannelEvent, During, Outcome, Reply};
 use crate::error::{Cause, Error};
@@ -43,8 +44,19 @@ pub(super) fn take_commit_step(state: &mut State, connection: ConnectionId) -> b
     match step {
         CommitStep::Settle(settle) => apply_settlement(state, caller, settle),
         CommitStep::Publish(staged) => send_staged(state, caller, staged),
-        CommitStep::End { has_refusal: true } => fail(state, caller, Cause::PartialTransaction.into(), During::Call),
-        CommitStep::End { has_refusal: false } => {
+        CommitStep::Remainder(remainder) => {
+            let (publish, route) = with_route(state, remainder, Route::default());
+            // It has been routed somewhere, even if the rest of its queues have been deleted.
+            send_part(state, caller, Publish { mandatory: false, ..publish }, route);
+        }
+        CommitStep::End { has_refusal, is_lone_publish: true } => {
+            let outcome = if has_refusal { Outcome::Refused } else { Outcome::Routed };
+            state.cx.outbox.send_outcome(connection, caller.channel.serial, outcome);
+        }
+        CommitStep::End { has_refusal: true, .. } => {
+            fail(state, caller, Cause::PartialTransaction.into(), During::Call)
+        }
+        CommitStep::End { has_refusal: false, .. } => {
             state.cx.outbox.send_on(connection, caller.channel.serial, ChannelEvent::Replied(Reply::Done));
         }
     }
@@ -58,17 +70,23 @@ fn apply_settlement(state: &mut State, caller: Caller, settle: Settle) {
 
 /// The message goes to the queues that match now, and those that matched when it was published. It is too late to
 /// refuse it, so if its exchange has been deleted during the commit, it goes to the latter.
-fn send_staged(state: &mut State, caller: Caller, StagedPublish { publish, queues, late, delay_ms }: StagedPublish) {
-    let routed = route_publish(state, caller, &publish.content);
-    let mut route = routed.inspect_err(|error| charge_failure(state, error)).unwrap_or_default();
+fn send_staged(state: &mut State, caller: Caller, staged: StagedPublish) {
+    let routed = route_publish(state, caller, &staged.publish.content);
+    let route = routed.inspect_err(|error| charge_failure(state, error)).unwrap_or_default();
+    let (publish, route) = with_route(state, staged, route);
+    let outcome = send(state, caller, publish, route);
+    state.cx.outbox.send_outcome(caller.connection, caller.channel.serial, outcome);
+}
+
+/// Adds a staged message's queues to a route, if they still exist.
+fn with_route(state: &mut State, staged: StagedPublish, mut route: Route) -> (Publish, Route) {
+    let StagedPublish { publish, queues, late, delay_ms } = staged;
+    state.cx.charge_probes((queues.len() + late.len()) as u64);
+    state.cx.charge_bytes(publish.size() as u64);
     let exists = |queue: &_| state.topology.queues.get(*queue).is_some();
     route.add_late(late.into_iter().filter(exists), delay_ms);
     route.add_queues(queues.into_iter().filter(exists));
-    let outcome = send(state, caller, publish, &route);
-    if outcome == Outcome::Refused {
-        state.sessions.note_refusal(caller.connection);
-    }
-    state.cx.outbox.send_outcome(caller.connection, caller.channel.serial, outcome);
+    (publish, route)
 }
 
 /// Everything that can fail is checked before anything is done.
@@ -84,7 +102,7 @@ fn commit_at_once(
     for publish in publishes {
         // Routing twice costs less than keeping every route of a large transaction.
         let route = route_publish(state, caller, &publish.content)?;
-        outcomes.push(send(state, caller, publish, &route));
+        outcomes.push(send(state, caller, publish, route));
     }
     if outcomes.contains(&Outcome::Refused) {
         return Err(Cause::PartialTransaction.into());

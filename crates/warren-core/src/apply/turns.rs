@@ -6,7 +6,7 @@
 use warren_ids::ConnectionId;
 
 use super::{State, execute, transaction};
-use crate::command::{Command, Request};
+use crate::command::Command;
 use crate::context::Budget;
 
 /// The steps for the commands of one batch, and for one submission among them.
@@ -34,9 +34,8 @@ impl BatchShares {
             && state.cx.budget.spent() < end
             && let Some(command) = commands.next()
         {
-            let is_commit = matches!(command, Command::On(_, Request::Commit { .. }));
             run(state, id, command);
-            must_wait = is_commit && !commit_until(state, id, end);
+            must_wait = state.sessions.is_committing(id) && !commit_until(state, id, end);
         }
         if must_wait || commands.len() > 0 {
             state.turns.defer(&mut state.cx, state.sessions.vhost_of(id).unwrap_or_default(), id, commands);

@@ -76,6 +76,13 @@ impl Route {
         self.late.retain(|queue| self.queues.binary_search(queue).is_err());
     }
 
+    /// Keeps the first `count` queues, and returns the others: those that get the message at once, and the late ones.
+    pub fn split_off(&mut self, count: usize) -> (Vec<QueueId>, Vec<QueueId>) {
+        let queues = self.queues.split_off(count.min(self.queues.len()));
+        let late = self.late.split_off((count - self.queues.len()).min(self.late.len()));
+        (queues, late)
+    }
+
     /// The message as it leaves the exchange that has delayed it.
     pub fn as_delayed(&self, cx: &Context, content: &Content) -> Arc<Content> {
         let mut delayed = content.clone();

@@ -62,6 +62,7 @@ impl Machine {
             Entry::Batch { epoch, .. } => Some(epoch),
             _ => state.epochs.iter().find(|(_, latest)| latest.live).map(|(_, latest)| latest.epoch),
         };
+        let is_batch = matches!(entry, Entry::Batch { .. });
         match entry {
             Entry::Bootstrap { administrator, cluster_name } => apply::bootstrap(state, administrator, cluster_name),
             Entry::NodeUp(up) => apply::node_up(state, &up),
@@ -71,7 +72,7 @@ impl Machine {
             Entry::Batch { epoch, sequence } => self.apply_batch(epoch, sequence, bytes)?,
         }
         if !self.has_just_switched() {
-            apply::sweep(&mut self.state);
+            apply::sweep(&mut self.state, is_batch);
         }
         if audience != Audience::Everyone && Some(audience) != tallied_by.map(Audience::Epoch) {
             self.state.cx.tally = Tally::default();

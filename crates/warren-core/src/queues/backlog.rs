@@ -90,6 +90,8 @@ impl Backlog {
         let priority = meta.priority.min(max_priority);
         let kind = LaneKind { priority, persistent: meta.persistent, returned: meta.returns > 0 };
         let index = self.lanes.binary_search_by_key(&kind, |lane| lane.kind).unwrap_or_else(|index| {
+            // Most queues never have a second lane.
+            self.lanes.reserve_exact(1);
             self.lanes.insert(index, Lane { kind, messages: PagedMap::new(cx.new_keyspace()), bytes: 0, expiring: 0 });
             index
         });

@@ -143,12 +143,12 @@ impl Sessions {
     }
 
     /// Sets the prefetch that all of the channel's consumers share.
-    pub(crate) fn share_prefetch(&mut self, cx: &Context, queues: &mut Queues, caller: Caller, limit: u32) {
+    pub(crate) fn share_prefetch(&mut self, cx: &mut Context, queues: &mut Queues, caller: Caller, limit: u32) {
         self.channels[caller.channel].shared_prefetch = limit;
         self.unblock_consumers(cx, queues, SessionPart::Channel(caller.channel));
     }
 
-    pub(crate) fn note_prefetch(&mut self, cx: &Context, queues: &mut Queues, caller: Caller, limit: u32) {
+    pub(crate) fn note_prefetch(&mut self, cx: &mut Context, queues: &mut Queues, caller: Caller, limit: u32) {
         self.channels[caller.channel].prefetch = limit;
         self.share_prefetch(cx, queues, caller, 0);
     }

@@ -103,7 +103,7 @@ impl Sessions {
     }
 
     /// Gives back some of the connection's delivery window.
-    pub(crate) fn refill(&mut self, cx: &Context, queues: &mut Queues, id: ConnectionId, bytes: u64) {
+    pub(crate) fn refill(&mut self, cx: &mut Context, queues: &mut Queues, id: ConnectionId, bytes: u64) {
         let Some(connection) = self.connections.get_mut(id) else { return };
         connection.unwritten_bytes = connection.unwritten_bytes.saturating_sub(bytes);
         self.unblock_consumers(cx, queues, SessionPart::Connection(id));

@@ -1,9 +1,8 @@
 //! The credit that consumers share: their connection's window, and their channel's prefetch.
 //!
-//! A consumer whose turn comes without it is blocked on whichever lacks it. When credit comes back, they are woken
-//! one by one until it is used up again, so an ack costs the same however many wait.
-
-use warren_ids::ConnectionId;
+//! A consumer whose turn comes without it is blocked on whichever lacks it. When credit comes back, a few are all
+//! woken, so that their queues choose among them by priority. Many are woken one by one until it is used up again, so
+//! an ack costs the same however many wait.
 
 use super::consumer::ConsumerState;
 use super::{SessionPart, Sessions};
@@ -13,6 +12,9 @@ use crate::ids::ConsumerId;
 use crate::queues::{Credit, Queues};
 use crate::storage::Line;
 use crate::topology::Topology;
+
+/// The most blocked consumers that are woken together.
+const WOKEN_TOGETHER: usize = 32;
 
 impl Sessions {
     /// Blocks a consumer whose turn has come, if its connection's window or its channel's prefetch is used up.
@@ -37,24 +39,47 @@ impl Sessions {
     }
 
     /// To be called when a connection or a channel has had credit back.
-    pub(super) fn unblock_consumers(&mut self, cx: &Context, queues: &mut Queues, part: SessionPart) {
+    pub(super) fn unblock_consumers(&mut self, cx: &mut Context, queues: &mut Queues, part: SessionPart) {
         let connection = match part {
             SessionPart::Connection(id) => id,
             SessionPart::Channel(id) => self.channels[id].connection,
         };
         if !cx.behaviour().wakes_consumers_in_turn() {
-            return self.unblock_all(queues, connection);
+            return self.unblock_all(queues, SessionPart::Connection(connection));
         }
-        self.begin_waking(queues, part);
+        self.unblock(cx, queues, part);
         // Some may have been blocked there before the switch, for their channel's prefetch.
         if let SessionPart::Channel(_) = part {
-            self.begin_waking(queues, SessionPart::Connection(connection));
+            self.unblock(cx, queues, SessionPart::Connection(connection));
         }
     }
 
-    /// Offers a turn to all of the connection's blocked consumers, if it has window left.
-    fn unblock_all(&mut self, queues: &mut Queues, id: ConnectionId) {
-        let Some(line) = self.blocked_with_credit(SessionPart::Connection(id)) else { return };
+    fn unblock(&mut self, cx: &mut Context, queues: &mut Queues, part: SessionPart) {
+        let blocked = self.blocked_with_credit(part).map_or(0, |line| line.len());
+        if blocked > WOKEN_TOGETHER {
+            self.begin_waking(queues, part);
+        } else if blocked > 0 {
+            cx.charge(blocked as u64);
+            self.unblock_all(queues, part);
+        }
+    }
+
+    /// Puts a consumer that has just had a message behind those that wait for its channel's prefetch, if any do.
+    /// Otherwise the first to be woken would take it all. Returns whether it has.
+    pub(super) fn pass_turn_on(&mut self, id: ConsumerId) -> bool {
+        let consumer = &mut self.consumers[id];
+        if self.channels[consumer.channel].blocked_consumers.is_empty() {
+            return false;
+        }
+        consumer.state = ConsumerState::Waiting;
+        self.channels[consumer.channel].blocked_consumers.join(id);
+        self.waking.join(SessionPart::Channel(consumer.channel));
+        true
+    }
+
+    /// Offers a turn to all the blocked consumers, if there is credit.
+    fn unblock_all(&mut self, queues: &mut Queues, part: SessionPart) {
+        let Some(line) = self.blocked_with_credit(part) else { return };
         let mut blocked = std::mem::take(line);
         // The first to wake may use up all the credit, so each gets to be first.
         let first = blocked.pop_first();

@@ -79,9 +79,10 @@ impl Sessions {
         consumer.unacked += u64::from(!consumer.auto_ack);
         if consumer.is_full() {
             consumer.state = ConsumerState::Full;
-        } else {
-            queues.mark_ready(checkout.queue, consumer.priority, id);
+        } else if !self.pass_turn_on(id) {
+            queues.mark_ready(checkout.queue, self.consumers[id].priority, id);
         }
+        let consumer = &self.consumers[id];
         let connection = consumer.connection;
         let channel = consumer.channel;
         let options = DeliveryOptions {

@@ -2,6 +2,8 @@
 //!
 //! All that can fail is checked before the commit begins. From then on it is carried out to its end, whatever becomes
 //! of the client or its node, and so is all or nothing however many entries that takes.
+//!
+//! A publish to very many queues is finished in the same way, as a transaction of its own.
 
 use std::collections::BTreeSet;
 
@@ -29,6 +31,10 @@ pub(super) struct Transaction {
     enqueues: u64,
     /// Whether a full queue has refused one of its messages, during the commit.
     has_refusal: bool,
+    /// At most one message: that which is part sent, with the queues that have yet to get it.
+    remainder: PagedQueue<StagedPublish>,
+    /// It was made only for the remainder of a publish, and ends with that one's outcome in place of a reply.
+    is_lone_publish: bool,
 }
 
 /// A message, with its route as of when it was published. As in RabbitMQ, it goes there even if that is unbound since.
@@ -40,7 +46,7 @@ pub(crate) struct StagedPublish {
 }
 
 convert! {
-    struct Transaction as state::Transaction { channel, settles, publishes, exchanges, enqueues, has_refusal }
+    struct Transaction as state::Transaction { channel, settles, publishes, exchanges, enqueues, has_refusal, remainder, is_lone_publish }
     struct StagedPublish as state::StagedPublish { publish, queues, late, delay_ms }
 }
 
@@ -50,6 +56,22 @@ impl Record for Transaction {
     fn store_paged_maps(&mut self, encoder: &mut Encoder) {
         self.settles.store(encoder);
         self.publishes.store(encoder);
+        self.remainder.store(encoder);
+    }
+}
+
+impl Transaction {
+    fn new(cx: &mut Context, channel: ChannelId) -> Self {
+        Self {
+            channel,
+            settles: PagedQueue::new(cx.new_keyspace()),
+            publishes: PagedQueue::new(cx.new_keyspace()),
+            exchanges: BTreeSet::new(),
+            enqueues: 0,
+            has_refusal: false,
+            remainder: PagedQueue::new(cx.new_keyspace()),
+            is_lone_publish: false,
+        }
     }
 }
 
@@ -65,9 +87,11 @@ impl MemorySize for StagedPublish {
 pub(crate) enum CommitStep {
     Settle(Settle),
     Publish(StagedPublish),
+    Remainder(StagedPublish),
     /// The transaction is gone.
     End {
         has_refusal: bool,
+        is_lone_publish: bool,
     },
 }
 
@@ -75,15 +99,7 @@ impl Sessions {
     fn open_transaction(&mut self, cx: &mut Context, channel: ChannelId) -> TransactionId {
         *self.channels[channel].transaction.get_or_insert_with(|| {
             let id = TransactionId(cx.ids.next());
-            let transaction = Transaction {
-                channel,
-                settles: PagedQueue::new(cx.new_keyspace()),
-                publishes: PagedQueue::new(cx.new_keyspace()),
-                exchanges: BTreeSet::new(),
-                enqueues: 0,
-                has_refusal: false,
-            };
-            self.transactions.insert(id, transaction);
+            self.transactions.insert(id, Transaction::new(cx, channel));
             id
         })
     }
@@ -123,7 +139,18 @@ impl Sessions {
     }
 
     pub(crate) fn is_committing(&self, id: ConnectionId) -> bool {
-        self.connections.get(id).is_some_and(|connection| connection.commit.is_some())
+        // This is asked after every command, and mostly there is no transaction at all.
+        self.transactions.len() > 0 && self.connections.get(id).is_some_and(|connection| connection.commit.is_some())
+    }
+
+    /// Keeps a message that is part sent as the connection's next [step](Self::next_commit_step).
+    pub(crate) fn keep_remainder(&mut self, cx: &mut Context, caller: Caller, remainder: StagedPublish) {
+        let id = *self.connections[caller.connection].commit.get_or_insert_with(|| {
+            let id = TransactionId(cx.ids.next());
+            self.transactions.insert(id, Transaction { is_lone_publish: true, ..Transaction::new(cx, caller.channel) });
+            id
+        });
+        self.transactions[id].remainder.push(remainder, &mut cx.disk);
     }
 
     /// Takes the next step of the connection's commit, if it has one. Settlements come first.
@@ -139,13 +166,16 @@ impl Sessions {
         if let Some(settle) = transaction.settles.pop(&mut cx.disk) {
             return Some((caller, CommitStep::Settle(settle)));
         }
+        if let Some(remainder) = transaction.remainder.pop(&mut cx.disk) {
+            return Some((caller, CommitStep::Remainder(remainder)));
+        }
         if let Some(staged) = transaction.publishes.pop(&mut cx.disk) {
             return Some((caller, CommitStep::Publish(staged)));
         }
-        let has_refusal = transaction.has_refusal;
+        let Transaction { has_refusal, is_lone_publish, .. } = *transaction;
         self.transactions.remove(id, &mut cx.disk);
         self.connections[connection].commit = None;
-        Some((caller, CommitStep::End { has_refusal }))
+        Some((caller, CommitStep::End { has_refusal, is_lone_publish }))
     }
 
     /// Notes that a full queue has refused a message of the connection's commit.

@@ -12,6 +12,9 @@ use super::{Disk, Encoder, count_touch};
 /// Reading ahead starts small and doubles, so that many quiet paged maps take little memory and a busy one few seeks.
 const READ_AHEAD: std::ops::RangeInclusive<usize> = 4..=2048;
 
+/// Unstored values take a tree node, however few they are. That adds up when a message goes to many queues.
+const NODE_BYTES: usize = 640;
+
 /// A value that a [`PagedMap`] can hold.
 pub(crate) trait MemorySize: Convert {
     /// Roughly the memory that the value takes in a map.
@@ -136,6 +139,9 @@ impl<V: MemorySize, K: PagedKey> PagedMap<V, K> {
         count_touch();
         self.len += 1;
         disk.held_bytes += value.memory_bytes();
+        if self.unstored.is_empty() {
+            disk.held_bytes += NODE_BYTES;
+        }
         self.unstored.insert(key, value);
     }
 
@@ -171,6 +177,9 @@ impl<V: MemorySize, K: PagedKey> PagedMap<V, K> {
         let value = match self.unstored.remove(&key) {
             Some(value) => {
                 self.count_removal(key);
+                if self.unstored.is_empty() {
+                    disk.held_bytes -= NODE_BYTES;
+                }
                 value
             }
             None => self.window.remove(&key).inspect(|_| self.remove_stored(key, disk))?,

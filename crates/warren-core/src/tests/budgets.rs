@@ -366,3 +366,71 @@ fn a_consumer_that_has_waited_through_a_revocation_gets_nothing() {
     consume_all(&mut bench, client, names(1).map(|_| "q".into()));
     assert_eq!((bench.machine.queue("/", "q").unwrap().consumers, bench.depth("q")), (0, Some((1, 0))));
 }
+
+#[test]
+fn a_shared_prefetch_goes_round_many_consumers_and_to_the_best_of_a_few() {
+    for (count, priority, expected) in [(200, 0, 200), (3, 1, 1)] {
+        let mut bench = Bench::new();
+        let client = bench.connect(1);
+        bench.declare(client, "q", Table::default());
+        bench.send(client, Request::SharePrefetch(10));
+        consume_all(&mut bench, client, (1..count).map(|_| "q".into()));
+        let arguments = table([("x-priority", Value::I32(priority))]);
+        let last = Consume { arguments, ..consumer(bench.serial(), "q") };
+        bench.send(client, Request::Consume(Box::new(last)));
+        bench.fill(client, "q", &"m".repeat(200));
+        for tag in (10..200).step_by(10) {
+            let ack = Settle { settlement: Settlement::Ack, scope: Scope::Multiple, tag, message: None };
+            bench.send(client, Request::Settle(ack));
+        }
+        let served = |effect: &Effect| match effect.event {
+            Event::On(_, ChannelEvent::Delivered { consumer, .. }) => Some(consumer),
+            _ => None,
+        };
+        assert_eq!(BTreeSet::from_iter(bench.effects.iter().filter_map(served)).len(), expected);
+    }
+}
+
+#[test]
+fn a_publish_to_very_many_queues_goes_in_steps_and_is_answered_when_all_have_it() {
+    for (last_length, expected) in [(2, Outcome::Routed), (0, Outcome::Refused)] {
+        let mut bench = Bench::new();
+        let client = bench.connect(1);
+        declare_all(&mut bench, client, 2 * MANY, false);
+        let limit = [("x-max-length", Value::I32(last_length)), ("x-overflow", "reject-publish".into())];
+        bench.declare(client, "last", table(limit));
+        let queues = names(2 * MANY).chain(["last".into()]);
+        bind_all(&mut bench, client, queues.map(|name| binding("amq.fanout", &name, "")));
+        let outcome = |bench: &Bench| {
+            bench.effects.iter().find_map(|effect| match effect.event {
+                Event::On(_, ChannelEvent::Published { outcome, .. }) => Some(outcome),
+                _ => None,
+            })
+        };
+        let reached = |bench: &Bench| bench.machine.queues().filter(|queue| queue.ready > 0).count();
+
+        let next = format!("q{}", 2 * MANY - 1);
+        bench.offer_all(client, [message("amq.fanout", "", "a"), message("", &next, "b")].map(Request::Publish));
+        assert!(reached(&bench) < 2 * MANY && outcome(&bench).is_none());
+        bench.reload();
+        bench.tick_until(|bench| outcome(bench).is_some());
+        assert_eq!((reached(&bench), outcome(&bench)), (2 * MANY + last_length as usize / 2, Some(expected)));
+        bench.pass(0);
+        invariants::check(&mut bench);
+        assert_eq!(bodies(&bench.drain(client, &next)), "ab");
+    }
+}
+
+#[test]
+fn a_publish_that_is_part_sent_is_finished_when_its_node_is_lost() {
+    let mut bench = Bench::new();
+    let client = bench.connect(1);
+    declare_all(&mut bench, client, 2 * MANY, false);
+    bind_all(&mut bench, client, names(2 * MANY).map(|name| binding("amq.fanout", &name, "")));
+    bench.offer_all(client, [Request::Publish(message("amq.fanout", "", "a"))]);
+    assert!(bench.machine.queues().any(|queue| queue.ready == 0));
+    bench.apply(Entry::NodeDown(client.epoch).encode());
+    bench.pass(0);
+    assert!(bench.machine.queues().all(|queue| queue.ready == 1));
+    invariants::check(&mut bench);
+}

@@ -268,9 +268,10 @@ fn count_waiting_work(records: &Records, census: &mut Census) {
     assert!(turns.into_iter().eq(lines.keys()), "a connection that is behind has no turn, or two");
 
     let transactions = by_number::<state::Transaction>(census.storage, space::TRANSACTIONS);
-    for state::Transaction { settles, publishes, .. } in transactions.values() {
+    for state::Transaction { settles, publishes, remainder, .. } in transactions.values() {
         census.read::<command::Settle>(settles.values.space, settles.values.len);
         census.read::<state::StagedPublish>(publishes.values.space, publishes.values.len);
+        census.read::<state::StagedPublish>(remainder.values.space, remainder.values.len);
     }
     let open = records.channels.values().filter_map(|channel| channel.transaction);
     let committing = records.connections.values().filter_map(|connection| connection.commit);
