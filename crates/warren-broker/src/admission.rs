@@ -6,9 +6,11 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
 use warren_core::command::{Command, Submission};
 use warren_core::{Serial, Version, VhostName};
 use warren_raft::{Flush, Proposer};
@@ -22,6 +24,8 @@ const UNDER_WAY_BYTES: usize = 6 << 20;
 /// Small parcels may go past that limit by this much, so that they wait for one large message and not for the next too.
 const EXPRESS_BYTES: usize = 256 << 10;
 const EXPRESS_PARCEL_BYTES: usize = 16 << 10;
+/// The longest rest after a parcel that has filled the limit alone.
+const LONGEST_REST: Duration = Duration::from_millis(500);
 
 /// How far one connection's submissions have come.
 #[derive(Clone, Copy, Default)]
@@ -68,6 +72,8 @@ pub(crate) struct Parcel {
 struct UnderWay {
     sequence: u64,
     bytes: usize,
+    /// When it was admitted, if it fills the limit alone.
+    alone_since: Option<Instant>,
     flow: Arc<Flow>,
     _reservations: Vec<Reservation>,
 }
@@ -80,20 +86,34 @@ pub(crate) struct Admission {
 
 #[derive(Default)]
 struct State {
-    /// It is empty unless the limit is reached.
+    /// It is empty unless the limit is reached, or there is a rest.
     waiting: FairQueue<Parcel>,
     under_way: VecDeque<UnderWay>,
     under_way_bytes: usize,
     /// What has gone past the limit since that was reached.
     express_bytes: usize,
+    /// Whether parcels that fill the limit alone must wait. Every node has yet to store the last one, and others
+    /// would have to wait for that and for the next together.
+    is_resting: bool,
     /// The connections that are behind, also those whose client has gone.
     behind: BTreeSet<Serial>,
     has_ended: bool,
 }
 
+impl State {
+    fn has_room_for(&self, bytes: usize) -> bool {
+        self.under_way_bytes < UNDER_WAY_BYTES && !(self.is_resting && bytes >= UNDER_WAY_BYTES)
+    }
+
+    /// A rest is for the sake of smaller parcels, so it never holds up those whose turn comes after a large one.
+    fn can_admit_next(&self) -> bool {
+        self.under_way_bytes < UNDER_WAY_BYTES && (!self.is_resting || self.waiting.has_smaller_than(UNDER_WAY_BYTES))
+    }
+}
+
 impl Admission {
-    pub fn new(proposer: Arc<Proposer>) -> Self {
-        Self { proposer, state: Mutex::default() }
+    pub fn new(proposer: Arc<Proposer>) -> Arc<Self> {
+        Arc::new(Self { proposer, state: Mutex::default() })
     }
 
     /// Submits a parcel now or in its turn. Those of one flow keep their order.
@@ -102,11 +122,11 @@ impl Admission {
         if state.has_ended {
             return;
         }
-        if state.under_way_bytes < UNDER_WAY_BYTES {
-            return self.admit(&mut state, parcel);
-        }
         let flow = parcel.flow.clone();
         let mut waiting = flow.waiting.lock();
+        if waiting.count == 0 && state.has_room_for(parcel.bytes) {
+            return self.admit(&mut state, parcel);
+        }
         if waiting.count == 0 && parcel.bytes <= EXPRESS_PARCEL_BYTES && state.express_bytes < EXPRESS_BYTES {
             state.express_bytes += parcel.bytes;
             return self.admit(&mut state, parcel);
@@ -121,24 +141,41 @@ impl Admission {
                 .expect("a command waits for the version that it needs")
         });
         state.under_way_bytes += bytes;
-        state.under_way.push_back(UnderWay { sequence, bytes, flow, _reservations: reservations });
+        let alone_since = (bytes >= UNDER_WAY_BYTES).then(Instant::now);
+        state.under_way.push_back(UnderWay { sequence, bytes, alone_since, flow, _reservations: reservations });
     }
 
     /// Notes that the batches up to `sequence` are applied, and admits what there now is room for.
-    pub fn mark_applied(&self, sequence: u64) {
+    pub fn mark_applied(self: &Arc<Self>, sequence: u64) {
         let mut state = self.state.lock();
         while let Some(done) = state.under_way.pop_front_if(|parcel| parcel.sequence <= sequence) {
             state.under_way_bytes -= done.bytes;
             done.flow.progress.send_modify(|progress| progress.applied += 1);
+            let has_held_others_up = || state.under_way.iter().any(|other| other.flow.serial != done.flow.serial);
+            if let Some(since) = done.alone_since.filter(|_| has_held_others_up()) {
+                state.is_resting = true;
+                tokio::spawn(self.clone().rest(since.elapsed().min(LONGEST_REST)));
+            }
         }
         if state.under_way_bytes < UNDER_WAY_BYTES {
             state.express_bytes = 0;
         }
-        while state.under_way_bytes < UNDER_WAY_BYTES
+        self.admit_waiting(&mut state);
+    }
+
+    async fn rest(self: Arc<Self>, duration: Duration) {
+        sleep(duration).await;
+        let mut state = self.state.lock();
+        state.is_resting = false;
+        self.admit_waiting(&mut state);
+    }
+
+    fn admit_waiting(&self, state: &mut State) {
+        while state.can_admit_next()
             && let Some(parcel) = state.waiting.pop()
         {
             parcel.flow.waiting.lock().count -= 1;
-            self.admit(&mut state, parcel);
+            self.admit(state, parcel);
         }
     }
 
@@ -159,7 +196,7 @@ impl Admission {
     /// Whether the machine has done all that has been submitted.
     pub fn is_idle(&self) -> bool {
         let state = self.state.lock();
-        state.under_way.is_empty() && state.behind.is_empty()
+        state.under_way.is_empty() && state.waiting.next_bytes().is_none() && state.behind.is_empty()
     }
 
     /// Drops all that waits, and gives its memory back. Nothing more of the epoch will be applied.
@@ -204,6 +241,37 @@ mod tests {
         (3..=6).for_each(|sequence| admission.mark_applied(sequence));
         assert_eq!(flood.progress.borrow().applied, 5);
         assert!(admission.is_idle());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn very_large_parcels_rest_after_one_that_has_held_others_up() {
+        let admission = Admission::new(Proposer::new(|_| vec![0]));
+        let (flood, quiet, vhost) = (Flow::new(Serial(1)), Flow::new(Serial(2)), "/".into());
+        (0..2).for_each(|_| admission.submit(&vhost, parcel(&flood, UNDER_WAY_BYTES)));
+        admission.submit(&vhost, parcel(&quiet, 100));
+        sleep(LONGEST_REST).await;
+        admission.mark_applied(1);
+        admission.submit(&vhost, parcel(&quiet, 1 << 20));
+        admission.mark_applied(3);
+        assert_eq!([&flood, &quiet].map(|flow| flow.progress.borrow().applied), [1, 2]);
+        assert!(!admission.is_idle());
+
+        sleep(2 * LONGEST_REST).await;
+        assert_eq!(flood.waiting.lock().count, 0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_rest_holds_up_no_smaller_parcel() {
+        let admission = Admission::new(Proposer::new(|_| vec![0]));
+        let (flood, quiet, vhost) = (Flow::new(Serial(1)), Flow::new(Serial(2)), "/".into());
+        for bytes in [UNDER_WAY_BYTES, UNDER_WAY_BYTES, 1 << 20] {
+            admission.submit(&vhost, parcel(&flood, bytes));
+        }
+        admission.submit(&vhost, parcel(&quiet, 100));
+        sleep(LONGEST_REST).await;
+        admission.mark_applied(1);
+        admission.mark_applied(3);
+        assert_eq!(flood.waiting.lock().count, 0);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
@@ -15,6 +16,9 @@ use crate::metrics::METRICS;
 use crate::own_epoch::step;
 
 const STEP: Duration = Duration::from_millis(100);
+const HEAVY_TICK_STEPS: u64 = 16_384;
+const SLOW_TICK: Duration = Duration::from_millis(50);
+const LONGEST_REST: Duration = Duration::from_millis(250);
 /// A new leader may have been cut off itself, and any may have been held up,
 /// so it asks around before it believes in anyone's silence.
 const GRACE: Duration = Duration::from_secs(1);
@@ -43,9 +47,20 @@ impl Broker {
             let wait = Duration::from_millis(deadline_ms.saturating_sub(self.node.group().now_ms()));
             if !wait.is_zero() {
                 timeout(wait.min(node_timeout), deadlines.changed()).await.ok();
-            } else if !matches!(timeout(node_timeout, self.node.propose(Entry::Tick.encode())).await, Ok(Ok(()))) {
-                sleep(STEP / 2).await;
+            } else {
+                self.tick(node_timeout).await;
             }
+        }
+    }
+
+    /// After a heavy tick that was slow it rests, so that a client's entry waits for one such tick and not for two.
+    async fn tick(&self, patience: Duration) {
+        let steps = || self.host.published.last_tick_steps.load(Ordering::Relaxed);
+        let began = Instant::now();
+        if !matches!(timeout(patience, self.node.propose(Entry::Tick.encode())).await, Ok(Ok(()))) {
+            sleep(STEP / 2).await;
+        } else if steps() >= HEAVY_TICK_STEPS && began.elapsed() >= SLOW_TICK {
+            sleep(began.elapsed().min(LONGEST_REST)).await;
         }
     }
 

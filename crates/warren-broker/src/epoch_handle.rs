@@ -18,7 +18,7 @@ use crate::yielding::ConsumersLagging;
 pub(crate) struct EpochHandle {
     pub epoch: Epoch,
     pub proposer: Arc<Proposer>,
-    pub admission: Admission,
+    pub admission: Arc<Admission>,
     last_serial: AtomicU64,
     mailboxes: Mutex<Mailboxes>,
 }

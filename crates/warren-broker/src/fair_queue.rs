@@ -68,6 +68,10 @@ impl<T> FairQueue<T> {
         self.next().map(|(_, bytes)| bytes)
     }
 
+    pub fn has_smaller_than(&self, limit: usize) -> bool {
+        self.tenants.values().flat_map(|tenant| tenant.items.values()).any(|(bytes, _)| *bytes < limit)
+    }
+
     pub fn pop(&mut self) -> Option<T> {
         let vhost = self.next()?.0.clone();
         let tenant = self.tenants.get_mut(&vhost)?;

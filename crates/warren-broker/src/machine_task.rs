@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::runtime::Handle;
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 use warren_core::effect::Audience;
@@ -31,6 +31,7 @@ pub(crate) struct Published {
     pub now_ms: AtomicU64,
     pub live_bytes: AtomicU64,
     pub largest_entry_steps: AtomicU64,
+    pub last_tick_steps: AtomicU64,
     pub wants_storing: AtomicBool,
 }
 
@@ -58,6 +59,10 @@ pub(crate) struct MachineTask {
 impl MachineTask {
     /// The jobs of each kind that may be queued. Further callers wait their turn to send.
     const QUEUED_JOBS: usize = 64;
+    /// After a job that took this long, as one with very large messages may, the jobs of the next period leave the
+    /// runtime's work to another thread. Otherwise heartbeats would wait for them, and the leader's lease could end.
+    const SLOW_JOB: Duration = Duration::from_millis(50);
+    const SLOW_PERIOD: Duration = Duration::from_secs(2);
 
     pub fn spawn(
         runtime: &Handle,
@@ -70,8 +75,10 @@ impl MachineTask {
         let mut owner = MachineOwner { machine, node, newest, max_unstored_bytes, published, published_access: None };
         let (changes, mut waiting_changes) = mpsc::channel::<Job>(Self::QUEUED_JOBS);
         let (queries, mut waiting_queries) = mpsc::channel::<Job>(Self::QUEUED_JOBS);
+        let can_leave_thread = runtime.runtime_flavor() == RuntimeFlavor::MultiThread;
         runtime.spawn(async move {
             let mut work_in_turn = Duration::ZERO;
+            let mut is_slow_until = Instant::now();
             loop {
                 let job = tokio::select! {
                     biased;
@@ -80,8 +87,16 @@ impl MachineTask {
                 };
                 let Some(job) = job else { return };
                 let began = Instant::now();
-                job(&mut owner);
-                work_in_turn += began.elapsed();
+                if can_leave_thread && began < is_slow_until {
+                    tokio::task::block_in_place(|| job(&mut owner));
+                } else {
+                    job(&mut owner);
+                }
+                let took = began.elapsed();
+                if took >= Self::SLOW_JOB {
+                    is_slow_until = began + took + Self::SLOW_PERIOD;
+                }
+                work_in_turn += took;
                 if work_in_turn >= TURN {
                     work_in_turn = Duration::ZERO;
                     tokio::task::yield_now().await;
@@ -162,6 +177,9 @@ impl MachineOwner {
             tracing::info!(version = %self.machine.version(), "the cluster has switched: older builds can no longer be members");
         }
         METRICS.entry_steps.observe(self.machine.work() as f64);
+        if self.machine.has_just_ticked() {
+            self.published.last_tick_steps.store(self.machine.work(), Ordering::Relaxed);
+        }
         if self.machine.version() > Version::V1 {
             self.published.largest_entry_steps.fetch_max(self.machine.work(), Ordering::Relaxed);
         }

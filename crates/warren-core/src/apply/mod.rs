@@ -115,20 +115,17 @@ pub(crate) fn fire_timers(State { cx, topology, sessions, .. }: &mut State) {
     }
 }
 
-/// A batch of fewer steps is light.
-const LIGHT_BATCH_STEPS: u64 = 256;
+/// Goes on with the commands that wait, and with jobs. Only ticks do so, so that a batch's answers do not wait for it.
+pub(crate) fn catch_up(state: &mut State) {
+    turns::take_turns(state);
+    state.cx.budget.renew(Budget::LONG_SWEEP);
+    jobs::continue_jobs(state);
+}
 
 /// Goes on with work that commands have left, each kind within a budget of its own so that none starves.
-pub(crate) fn sweep(state: &mut State, after_batch: bool) {
-    // The answers to a light batch do not wait for others' heavy work, which ticks carry on.
-    let is_light = after_batch && state.cx.budget.spent() < LIGHT_BATCH_STEPS;
+pub(crate) fn sweep(state: &mut State) {
     let short = Budget::SWEEP;
     let long = if state.cx.behaviour().budgets_all_work() { Budget::LONG_SWEEP } else { short };
-    if !is_light {
-        turns::take_turns(state);
-        state.cx.budget.renew(long);
-        jobs::continue_jobs(state);
-    }
     let kinds: [(Budget, fn(&mut State)); 11] = [
         (long, |state| state.sessions.sweep_closing(&mut state.cx, &mut state.topology)),
         (short, |state| state.topology.catalog.sweep_leftovers(&mut state.cx)),

@@ -12,7 +12,7 @@ use crate::context::Budget;
 /// The steps for the commands of one batch, and for one submission among them.
 const BATCH_STEPS: u64 = 65_536;
 const SUBMISSION_STEPS: u64 = 16_384;
-/// The steps of each entry for the commands that wait, and of one connection's turn at them.
+/// The steps of each tick for the commands that wait, and of one connection's turn at them.
 const WAITING_STEPS: u64 = 32_768;
 const TURN_STEPS: u64 = 1024;
 

@@ -37,6 +37,7 @@ pub struct Machine {
     /// The version in which the unstored changes were made. It is the state's, except just after a switch.
     changes_version: Version,
     skipped_batch: Option<SkippedBatch>,
+    has_just_ticked: bool,
 }
 
 fn check_known(version: Version) -> Result<Version, Unusable> {
@@ -48,7 +49,7 @@ impl Machine {
     pub fn load(storage: Arc<dyn Storage>) -> Result<Self, Unusable> {
         check_known(stored_version(&*storage))?;
         let state = State::load(storage);
-        Ok(Self { changes_version: state.cx.version, state, skipped_batch: None })
+        Ok(Self { changes_version: state.cx.version, state, skipped_batch: None, has_just_ticked: false })
     }
 
     /// Applies the log entry `bytes`, which the leader stamped `at_ms`, and returns the effects for `audience`.
@@ -58,21 +59,24 @@ impl Machine {
         self.skipped_batch = None;
         self.changes_version = state.cx.version;
         let entry = Entry::from_form(take_first(&mut bytes)?)?;
+        self.has_just_ticked = matches!(entry, Entry::Tick);
         let tallied_by = match entry {
             Entry::Batch { epoch, .. } => Some(epoch),
             _ => state.epochs.iter().find(|(_, latest)| latest.live).map(|(_, latest)| latest.epoch),
         };
-        let is_batch = matches!(entry, Entry::Batch { .. });
         match entry {
             Entry::Bootstrap { administrator, cluster_name } => apply::bootstrap(state, administrator, cluster_name),
             Entry::NodeUp(up) => apply::node_up(state, &up),
             Entry::NodeDown(epoch) => apply::end_epoch(state, epoch),
             Entry::Upgrade(version) => apply::switch_to(state, check_known(version)?),
-            Entry::Tick => apply::fire_timers(state),
+            Entry::Tick => {
+                apply::fire_timers(state);
+                apply::catch_up(state);
+            }
             Entry::Batch { epoch, sequence } => self.apply_batch(epoch, sequence, bytes)?,
         }
         if !self.has_just_switched() {
-            apply::sweep(&mut self.state, is_batch);
+            apply::sweep(&mut self.state);
         }
         if audience != Audience::Everyone && Some(audience) != tallied_by.map(Audience::Epoch) {
             self.state.cx.tally = Tally::default();
@@ -170,6 +174,11 @@ impl Machine {
     /// When the machine next needs an [`Entry::Tick`].
     pub fn next_deadline_ms(&self) -> Option<u64> {
         self.state.next_deadline_ms()
+    }
+
+    /// Whether the last entry was an [`Entry::Tick`].
+    pub fn has_just_ticked(&self) -> bool {
+        self.has_just_ticked
     }
 
     /// Whether the last entry has switched to a new version, and the changes from before have yet to be taken.

@@ -66,6 +66,8 @@ impl Sessions {
 
     /// Puts a consumer that has just had a message behind those that wait for its channel's prefetch, if any do.
     /// Otherwise the first to be woken would take it all. Returns whether it has.
+    ///
+    /// It is only for a queue with a backlog. An empty one may have a message next that cannot wait for a turn.
     pub(super) fn pass_turn_on(&mut self, id: ConsumerId) -> bool {
         let consumer = &mut self.consumers[id];
         if self.channels[consumer.channel].blocked_consumers.is_empty() {

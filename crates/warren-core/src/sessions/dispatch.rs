@@ -79,7 +79,7 @@ impl Sessions {
         consumer.unacked += u64::from(!consumer.auto_ack);
         if consumer.is_full() {
             consumer.state = ConsumerState::Full;
-        } else if !self.pass_turn_on(id) {
+        } else if queues[checkout.queue].ready() == 0 || !self.pass_turn_on(id) {
             queues.mark_ready(checkout.queue, self.consumers[id].priority, id);
         }
         let consumer = &self.consumers[id];

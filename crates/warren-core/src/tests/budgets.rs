@@ -1,6 +1,7 @@
 //! Every operation at a size that is far over one entry's budget. [`Bench`] checks each entry on the way.
 
 use super::*;
+use crate::effect::Outcome;
 use crate::spec::{AppliesTo, Permissions, Policy};
 
 const MANY: usize = 20_000;
@@ -389,6 +390,21 @@ fn a_shared_prefetch_goes_round_many_consumers_and_to_the_best_of_a_few() {
         };
         assert_eq!(BTreeSet::from_iter(bench.effects.iter().filter_map(served)).len(), expected);
     }
+}
+
+#[test]
+fn a_consumer_of_an_empty_queue_keeps_its_turn_while_others_wait_to_be_woken() {
+    let mut bench = Bench::new();
+    let client = bench.connect(1);
+    bench.declare(client, "q", Table::default());
+    bench.declare(client, "now", table([("x-message-ttl", Value::I32(0))]));
+    bench.send(client, Request::SharePrefetch(10));
+    consume_all(&mut bench, client, names(100).map(|_| "q".into()).chain(["now".into()]));
+    bench.fill(client, "q", &"m".repeat(11));
+    let ack = Request::Settle(Settle { settlement: Settlement::Ack, scope: Scope::Multiple, tag: 10, message: None });
+    let publish = |body| Request::Publish(message("", "now", body));
+    bench.send_all(client, [ack, publish("a"), publish("b")]);
+    assert_eq!(bench.depth("now"), Some((0, 2)));
 }
 
 #[test]
