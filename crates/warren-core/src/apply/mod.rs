@@ -126,7 +126,8 @@ pub(crate) fn catch_up(state: &mut State) {
 pub(crate) fn sweep(state: &mut State) {
     let short = Budget::SWEEP;
     let long = if state.cx.behaviour().budgets_all_work() { Budget::LONG_SWEEP } else { short };
-    let kinds: [(Budget, fn(&mut State)); 11] = [
+    type Sweep = fn(&mut State);
+    let kinds: [(Budget, Sweep); 11] = [
         (long, |state| state.sessions.sweep_closing(&mut state.cx, &mut state.topology)),
         (short, |state| state.topology.catalog.sweep_leftovers(&mut state.cx)),
         (short, |state| state.sessions.sweep_abandoned(&mut state.cx)),

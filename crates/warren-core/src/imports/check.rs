@@ -167,7 +167,7 @@ impl<'a> Checker<'a> {
         self.rules_of(vhost)?;
         check_binding_ends(spec)?;
         let exchange_named = |name: &str| {
-            self.find_exchange(vhost, name).ok_or_else(|| Cause::NotFound(Resource::exchange(vhost, name)))
+            self.find_exchange(vhost, name).ok_or_else(|| Error::from(Cause::NotFound(Resource::exchange(vhost, name))))
         };
         let source = exchange_named(&spec.source)?;
         match &spec.target {
