@@ -80,6 +80,7 @@ struct Attempt {
 #[derive(Default)]
 pub struct Neighbours {
     attempts: Mutex<Vec<Attempt>>,
+    hangs_end_at: Mutex<Option<Instant>>,
 }
 
 fn queue_name(number: usize) -> String {
@@ -155,6 +156,11 @@ impl Neighbours {
     pub fn answered(&self) -> u64 {
         let attempts = self.attempts.lock();
         attempts.iter().filter(|attempt| attempt.answer.is_some_and(|answer| answer != Answer::Unknown)).count() as u64
+    }
+
+    /// When the last disk that a flood has hung works again. `None` if there was no flood.
+    pub fn hangs_end_at(&self) -> Option<Instant> {
+        *self.hangs_end_at.lock()
     }
 
     fn note(&self, vhost: &VhostName, answer: Answer) {
@@ -269,7 +275,14 @@ impl Neighbours {
     /// The messages reach no queue, so they load the log and not the state.
     async fn flood(&self, cluster: &Cluster, broker: &Arc<Broker>, vhost: &VhostName) -> Result<Answer, Error> {
         let mut client = set_up(broker, vhost, fanout_vhost(vhost, 0, Table::default())).await?;
-        cluster.with_disk(pick(&cluster.ids()), |disk| disk.hang(Duration::from_millis(within(2000..8000))));
+        let node = pick(&cluster.ids());
+        cluster.with_disk(node, |disk| {
+            let duration = Duration::from_millis(within(2000..8000));
+            tracing::info!(at = ?cluster.began.elapsed(), %node, fault = ?HeavyJob::Flood, ?duration, "FAULT");
+            disk.hang(duration);
+            let mut ends = self.hangs_end_at.lock();
+            *ends = (*ends).max(Some(Instant::now() + duration));
+        });
         let body = Bytes::from(vec![0; FLOOD_MESSAGE_BYTES]);
         for _ in 0..FLOOD_MESSAGES {
             client.request(Request::Publish(publish("amq.fanout", "", body.clone(), true)))?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use warren_broker::CallSession;
 use warren_core::command::Request;
 use warren_core::message::Table;
@@ -296,6 +296,12 @@ async fn settle(
 ) -> Result<(), String> {
     revive(cluster).await?;
     until("every publish is confirmed", publishers_done).await?;
+    tracing::info!(at = ?cluster.began.elapsed(), "every publish is confirmed");
+    // A flood may have begun after the storm, and the others confirm it while one node's disk still hangs.
+    if let Some(end) = neighbours.hangs_end_at() {
+        sleep_until(end).await;
+        revive(cluster).await?;
+    }
     neighbours.audit(cluster).await?;
     let began = Instant::now();
     for node in cluster.ids() {
