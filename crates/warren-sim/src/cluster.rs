@@ -84,6 +84,13 @@ impl Cluster {
         self.nodes.lock().values().all(|node| node.process.as_ref().is_some_and(|process| process.broker.is_ready()))
     }
 
+    /// The time from which no running node's disk hangs. It may lie ahead.
+    pub fn disks_work_from(&self) -> Instant {
+        let nodes = self.nodes.lock();
+        let running = nodes.values().filter_map(|node| node.process.as_ref());
+        running.map(|process| process.disk.hangs_until()).fold(self.began, Instant::max)
+    }
+
     pub fn leader(&self) -> Option<NodeId> {
         self.ids().into_iter().find(|id| self.broker(*id).is_some_and(|(broker, _)| broker.node().group().is_leading()))
     }

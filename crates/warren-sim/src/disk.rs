@@ -124,6 +124,11 @@ impl SimDisk {
         *self.0.hangs_until.lock() = Instant::now() + duration;
     }
 
+    /// When its latest hang ends, or when it was mounted if it has never hung.
+    pub fn hangs_until(&self) -> Instant {
+        *self.0.hangs_until.lock()
+    }
+
     /// Keeps a random prefix of the unsynced writes.
     pub fn crash(&self) {
         self.0.crashed.store(true, Ordering::Relaxed);
@@ -140,7 +145,7 @@ impl SimDisk {
 
     /// Never returns to a process that has crashed.
     async fn take_time(&self) {
-        let (sync_ms, hangs_until) = (self.0.sync_ms.lock().clone(), *self.0.hangs_until.lock());
+        let (sync_ms, hangs_until) = (self.0.sync_ms.lock().clone(), self.hangs_until());
         pause_ms(sync_ms).await;
         if hangs_until > Instant::now() {
             sleep_until(hangs_until).await;

@@ -80,7 +80,6 @@ struct Attempt {
 #[derive(Default)]
 pub struct Neighbours {
     attempts: Mutex<Vec<Attempt>>,
-    hangs_end_at: Mutex<Option<Instant>>,
 }
 
 fn queue_name(number: usize) -> String {
@@ -156,11 +155,6 @@ impl Neighbours {
     pub fn answered(&self) -> u64 {
         let attempts = self.attempts.lock();
         attempts.iter().filter(|attempt| attempt.answer.is_some_and(|answer| answer != Answer::Unknown)).count() as u64
-    }
-
-    /// When the last disk that a flood has hung works again. `None` if there was no flood.
-    pub fn hangs_end_at(&self) -> Option<Instant> {
-        *self.hangs_end_at.lock()
     }
 
     fn note(&self, vhost: &VhostName, answer: Answer) {
@@ -280,8 +274,6 @@ impl Neighbours {
             let duration = Duration::from_millis(within(2000..8000));
             tracing::info!(at = ?cluster.began.elapsed(), %node, fault = ?HeavyJob::Flood, ?duration, "FAULT");
             disk.hang(duration);
-            let mut ends = self.hangs_end_at.lock();
-            *ends = (*ends).max(Some(Instant::now() + duration));
         });
         let body = Bytes::from(vec![0; FLOOD_MESSAGE_BYTES]);
         for _ in 0..FLOOD_MESSAGES {

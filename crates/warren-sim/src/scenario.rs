@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use warren_broker::CallSession;
 use warren_core::command::Request;
 use warren_core::message::Table;
@@ -282,6 +282,7 @@ async fn revive(cluster: &Arc<Cluster>) -> Result<(), String> {
         if !cluster.all_ready() {
             calm_since = Instant::now();
         }
+        calm_since = calm_since.max(cluster.disks_work_from());
         if began.elapsed() > TIMEOUT {
             return Err("the cluster did not recover by itself".into());
         }
@@ -295,11 +296,11 @@ async fn settle(
     publishers_done: impl Fn() -> bool,
 ) -> Result<(), String> {
     revive(cluster).await?;
+    let calm_at = Instant::now();
     until("every publish is confirmed", publishers_done).await?;
     tracing::info!(at = ?cluster.began.elapsed(), "every publish is confirmed");
     // A flood may have begun after the storm, and the others confirm it while one node's disk still hangs.
-    if let Some(end) = neighbours.hangs_end_at() {
-        sleep_until(end).await;
+    if cluster.disks_work_from() >= calm_at {
         revive(cluster).await?;
     }
     neighbours.audit(cluster).await?;
