@@ -101,11 +101,11 @@ def under_load(release: Release, load: Load, step: str, size: int = 3) -> Iterat
 def lose_pods(release: Release, load: Load) -> None:
     with under_load(release, load, "Delete the leader's pod"):
         [leader] = [member["node"] for member in release.members() if member["role"] == "leader"]
-        say(release.kubectl("delete", f"pod/warren-{leader}"))
+        say(release.delete(f"pod/warren-{leader}"))
 
     with under_load(release, load, "Delete the pod that founded the cluster, with its volume"):
         volume = release.get("pvc/data-warren-1")["spec"]["volumeName"]
-        say(release.kubectl("delete", "pvc/data-warren-1", "pod/warren-1"))
+        say(release.delete("pvc/data-warren-1", "pod/warren-1"))
     assert release.get("pvc/data-warren-1")["spec"]["volumeName"] != volume
     log = release.kubectl("logs", "warren-1")
     assert "joined the cluster" in log and "founded" not in log, log
@@ -170,7 +170,7 @@ def lose_all_pods(release: Release, load: Load) -> None:
 
     before = addresses()
     with under_load(release, load, "Delete all pods at once"):
-        release.kubectl("delete", "pods", "--selector=app.kubernetes.io/instance=warren")
+        release.delete("pods", "--selector=app.kubernetes.io/instance=warren")
     assert not set(before) & set(addresses())
     say(f"Their addresses went from {', '.join(before)} to {', '.join(addresses())}.")
 
@@ -189,7 +189,7 @@ def back_up_and_reinstall(release: Release, load: Load) -> None:
 
 def end_maintenance(release: Release) -> None:
     release.upgrade("maintenance=false", wait=False)
-    release.kubectl("delete", "pods", "--selector=app.kubernetes.io/instance=warren")
+    release.delete("pods", "--selector=app.kubernetes.io/instance=warren")
     release.wait_healthy(3)
 
 
@@ -230,7 +230,7 @@ def scale_to_one_and_back(release: Release) -> None:
 
 def lose_the_majority(release: Release) -> None:
     announce("Delete two of the three volumes, and recover from the third")
-    release.kubectl("delete", "pvc/data-warren-1", "pvc/data-warren-2", "pod/warren-1", "pod/warren-2")
+    release.delete("pvc/data-warren-1", "pvc/data-warren-2", "pod/warren-1", "pod/warren-2")
     for name in ("warren-1", "warren-2"):
         wait_until(lambda name=name: release.has_started(name), f"{name} to start", 120)
     # Nothing marks a decision not to found a cluster, so this gives it the time in which it would have.

@@ -28,6 +28,18 @@ class Release:
     def kubectl(self, *arguments: object, stdin: str | None = None) -> str:
         return run("kubectl", "--namespace", self.namespace, *arguments, stdin=stdin)
 
+    def delete(self, *objects: str) -> str:
+        """Deletes objects and waits until they are gone. kubectl's own wait can hang if a name is reused at once."""
+
+        def uids() -> set[str]:
+            return set(self.kubectl("get", *objects, "--ignore-not-found", "-o=jsonpath={..metadata.uid}").split())
+
+        old = uids()
+        assert old, f"nothing matches {objects}"
+        output = self.kubectl("delete", *objects, "--wait=false")
+        wait_until(lambda: not old & uids(), f"{objects} to be deleted", 180)
+        return output
+
     def helm(self, verb: str, *arguments: object) -> str:
         return run("helm", "--namespace", self.namespace, verb, "warren", *arguments)
 
