@@ -83,7 +83,7 @@ format: $(VENV)/.installed
 	$(VENV)/ruff format
 
 soak: prepare
-	cargo run --locked --package warren-sim -- --seed $(FIRST_SEED) --count $(SEEDS) $(if $(GROUPS),--groups)
+	cargo run --locked --profile soak --package warren-sim -- --seed $(FIRST_SEED) --count $(SEEDS) $(if $(GROUPS),--groups)
 
 # Writes the golden bytes of the version that is not yet released.
 golden: prepare
