@@ -10,12 +10,15 @@ from harness.cluster import wait_until
 
 
 @contextlib.contextmanager
-def amqp_channel(node, user="guest", password="guest", vhost="/", port=None, tls=None):
-    """A channel whose publishes wait for their confirms. `tls` is an `ssl.SSLContext`."""
+def amqp_channel(node, user="guest", password="guest", vhost="/", port=None, tls=None, name=None):
+    """A channel whose publishes wait for their confirms. `tls` is an `ssl.SSLContext`, and `name` the client's own."""
     options = {"ssl_options": pika.SSLOptions(tls, node.host)} if tls else {}
+    properties = {"connection_name": name} if name else None
     login = pika.PlainCredentials(user, password)
     connection = pika.BlockingConnection(
-        pika.ConnectionParameters(node.host, port or node.ports.amqp, vhost, login, **options)
+        pika.ConnectionParameters(
+            node.host, port or node.ports.amqp, vhost, login, client_properties=properties, **options
+        )
     )
     try:
         channel = connection.channel()

@@ -128,7 +128,9 @@ def test_a_receiver_is_a_consumer_and_no_link_is_a_channel(admin, api, vhost, me
     [consumer] = admin.get("consumers/{}", vhost)
     assert_has(consumer, ack_required=True, credit=99, messages_unacknowledged=1)
     assert consumer["channel_details"]["connection_name"] == name
-    assert admin.get("queues/{}/jobs", vhost)["consumer_details"] == [consumer]
+    [detailed] = admin.get("queues/{}/jobs", vhost)["consumer_details"]
+    # Its age and its rates move with the clock.
+    assert detailed == consumer | {moving: detailed[moving] for moving in ("oldest_unacked_age_ms", "message_stats")}
     api.wait_queue("jobs", consumers=1)
 
     assert admin.get("vhosts/{}/channels", vhost) == admin.get("connections/{}/channels", name) == []

@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 from harness.amqp_channels import amqp_channel
+from harness.cluster import wait_until
 from harness.http_client import EVERYTHING, Http
 
 _numbers = itertools.count(1)
@@ -30,11 +31,19 @@ def unique():
 
 
 @pytest.fixture
-def vhost(admin, unique):
+def vhost(request, admin, unique):
+    """A test may give its number of replicas as an indirect parameter."""
     name = unique("vhost")
-    admin.put("vhosts/{}", name)
+    admin.put("vhosts/{}", name, body={"replicas": getattr(request, "param", None)})
     yield name
     admin.send("DELETE", "vhosts/{}", name)
+
+
+@pytest.fixture
+def far(admin, cluster, vhost):
+    """Asks a node that has no replica of the virtual host, if there is one."""
+    replicas = wait_until(lambda: admin.get("vhosts/{}", vhost)["cluster_state"], "the group to be reported")
+    return Http(min(cluster.nodes, key=lambda node: f"warren@node-{node.id}" in replicas))
 
 
 @pytest.fixture
@@ -46,7 +55,11 @@ def jobs(admin, vhost):
 @pytest.fixture
 def amqp_as(stack, cluster, vhost):
     """Connects to another node than the one that `admin` asks."""
-    return lambda *login, vhost=vhost: stack.enter_context(amqp_channel(cluster.nodes[1], *login, vhost=vhost))
+
+    def amqp_as(*login, vhost=vhost, name=None):
+        return stack.enter_context(amqp_channel(cluster.nodes[1], *login, vhost=vhost, name=name))
+
+    return amqp_as
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ NOBODY = set()
 
 POLICY = {"pattern": "^$", "definition": {"max-length": 1}}
 TOPICS = {"exchange": "amq.topic", "write": "^a", "read": "^a"}
+LINE = {"version": 1, "body": "loaded"}
 ALL_IN_MINE = ["configure:mine/*", "write:mine/*/*", "read:mine/*/*"]
 
 
@@ -39,7 +40,8 @@ ROUTES = [
         bindings/mine bindings/mine/e/amq.topic/q/q policies policies/mine policies/mine/p operator-policies
         operator-policies/mine operator-policies/mine/p user-limits user-limits/tagged
         version feature-flags deprecated-features extensions queues/detailed queues/quorum/mine/q/status
-        healthchecks/node/warren@node-1
+        healthchecks/node/warren@node-1 doctor doctor/mine queues/mine/q/publishers queues/mine/q/dead-letters
+        queues/mine/q/export queues/mine/kept/messages/MESSAGE
         """,
     ),
     *reads(
@@ -47,6 +49,7 @@ ROUTES = [
         """
         nodes nodes/warren@node-1 connections/CONNECTION connections/CONNECTION/channels connections/username/guest
         channels/CONNECTION%20(1) vhost-limits/theirs consumers/theirs nodes/warren@node-1/memory
+        connections/CONNECTION/queues connections/CONNECTION/consumers doctor/theirs
         """,
     ),
     *reads(
@@ -59,12 +62,13 @@ ROUTES = [
         exchanges/theirs/amq.topic exchanges/theirs/amq.topic/bindings/source bindings/theirs
         bindings/theirs/e/amq.topic/q/q policies/theirs policies/theirs/p operator-policies/theirs
         operator-policies/theirs/p vhosts/theirs/connections vhosts/theirs/channels
-        all-configuration auth/hash_password/secret queues/quorum/theirs/q/status
+        all-configuration auth/hash_password/secret queues/quorum/theirs/q/status queues/theirs/q/publishers
         """,
     ),
     ("GET", "global-parameters", None, POLICYMAKERS),
     ("GET", "aliveness-test/theirs", None, NOBODY),
-    ("GET", "queues/theirs/q/messages", None, NOBODY),
+    *reads(NOBODY, "queues/theirs/q/messages queues/theirs/q/messages/1 queues/theirs/q/dead-letters"),
+    ("GET", "queues/theirs/q/export", None, NOBODY),
     *(
         (method, path.format(vhost), body, allowed)
         for vhost, allowed in [("mine", ANY_TAG), ("theirs", NOBODY)]
@@ -73,6 +77,13 @@ ROUTES = [
             ("PATCH", "queues/{}/q", {"durable": True}),
             ("POST", "queues/{}/q/get", TAKE),
             ("POST", "queues/{}/q/redrive", {}),
+            ("POST", "queues/{}/q/pause", None),
+            ("POST", "queues/{}/q/resume", None),
+            ("POST", "queues/{}/q/load", LINE),
+            ("POST", "queues/{}/q/messages/take-back", {"ids": ["0"]}),
+            ("POST", "queues/{}/q/messages/move", {"ids": ["0"]}),
+            ("POST", "queues/{}/q/messages/delete", {"ids": ["0"]}),
+            ("DELETE", "queues/{}/kept/messages/MESSAGE", None),
             ("DELETE", "queues/{}/q/contents", None),
             ("DELETE", "queues/{}/new", None),
             ("PUT", "exchanges/{}/new", {"type": "topic"}),
@@ -146,6 +157,9 @@ def scene(admin, cluster):
         admin.put("policies/{}/p", vhost, body=POLICY)
         admin.put("operator-policies/{}/p", vhost, body=POLICY)
         admin.put("vhost-limits/{}/max-connections", vhost, body={"value": 9})
+    admin.put("queues/mine/kept", body={})
+    admin.publish("mine", "kept")
+    [kept] = admin.get("queues/mine/kept/messages")["items"]
     admin.put("queues/theirs/new", body={})
     admin.put("exchanges/theirs/new", body={"type": "topic"})
     admin.post("bindings/theirs/e/amq.topic/q/q", body={"routing_key": "new"})
@@ -162,7 +176,7 @@ def scene(admin, cluster):
     with amqp_channel(cluster.nodes[1], vhost="theirs") as channel:
         channel.basic_consume("q", print)
         [connection] = names(admin.get("vhosts/theirs/connections"))
-        yield SimpleNamespace(user_with=user_with, connection=quote(connection, safe=""))
+        yield SimpleNamespace(user_with=user_with, connection=quote(connection, safe=""), message=kept["id"])
     for vhost in "mine", "theirs":
         admin.delete("vhosts/{}", vhost)
 
@@ -171,7 +185,8 @@ def assert_answered_as(tag, user, scene):
     """Every route answers the user if it is for this tag, and refuses if it is not."""
     wrong = []
     for method, path, body, allowed in ROUTES:
-        status = user.send(method, path.replace("CONNECTION", scene.connection), body=body).status
+        target = path.replace("CONNECTION", scene.connection).replace("MESSAGE", scene.message)
+        status = user.send(method, target, body=body).status
         if status not in ((200, 201, 204) if tag in allowed else (401,)):
             wrong.append(f"{method} {path}: {status}")
     assert not wrong, "\n".join(wrong)
@@ -219,11 +234,11 @@ def test_a_list_leaves_out_what_the_user_may_not_see(admin, issuer, scene, tag, 
         assert seen == ({"mine", "theirs"} if tag in ADMINISTRATORS else {"mine"}), route
     assert [item["user"] for item in user.get("user-limits")] == (["fenced"] if tag in ADMINISTRATORS else [])
     if tag not in ADMINISTRATORS:
-        assert user.get("queues", page=1)["total_count"] == 1
+        assert user.get("queues", page=1)["total_count"] == 2
     if tag in MONITORS:
-        assert_has(user.get("overview")["object_totals"], queues=3, connections=1, consumers=1)
+        assert_has(user.get("overview")["object_totals"], queues=4, connections=1, consumers=1)
     else:
-        assert_has(user.get("overview")["object_totals"], queues=1, connections=0, consumers=0)
+        assert_has(user.get("overview")["object_totals"], queues=2, connections=0, consumers=0)
 
 
 @pytest.mark.parametrize(
@@ -238,6 +253,15 @@ def test_a_list_leaves_out_what_the_user_may_not_see(admin, issuer, scene, tag, 
         ("read", "POST", "bindings/{}/e/amq.topic/q/jobs", {}),
         ("read", "POST", "queues/{}/jobs/get", TAKE),
         ("read", "DELETE", "queues/{}/jobs/contents", None),
+        ("read", "GET", "queues/{}/jobs/export", None),
+        ("read", "GET", "queues/{}/jobs/dead-letters", None),
+        ("read", "POST", "queues/{}/jobs/messages/delete", {"ids": ["0"]}),
+        ("read", "POST", "queues/{}/jobs/messages/take-back", {"ids": ["0"]}),
+        ("read", "POST", "queues/{}/jobs/messages/move", {"ids": ["0"]}),
+        ("write", "POST", "queues/{}/jobs/messages/move", {"ids": ["0"]}),
+        ("write", "POST", "queues/{}/jobs/load", LINE),
+        ("configure", "POST", "queues/{}/jobs/pause", None),
+        ("configure", "POST", "queues/{}/jobs/resume", None),
     ],
 )
 def test_no_tag_takes_the_place_of_a_permission(admin, vhost, jobs, member, lacking, method, path, body):

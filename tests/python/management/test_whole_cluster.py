@@ -137,6 +137,7 @@ def test_as_nodes_are_lost_a_node_says_so_and_then_refuses_what_needs_a_majority
     assert {node["role"] for node in admin.get("nodes")} == {"voter"}
     assert admin.get("overview")["node"] == name_of(survivor)
     assert admin.get("whoami")["name"] == "guest"
+    wait_until(lambda: "group_down" in [one["kind"] for one in admin.get("doctor")["findings"]], "the doctor to say so")
     assert Http(survivor, ("guest", "wrong")).status("overview") == 401
     assert admin.send("GET", "health/checks/ready-to-serve-clients").json["status"] == "failed"
     for method, path in ("GET", "queues"), ("GET", "definitions"), ("DELETE", "queues/%2F/jobs"):

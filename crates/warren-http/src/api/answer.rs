@@ -19,15 +19,22 @@ pub struct Failure {
     reason: String,
     /// The answer's `error`, where the status does not tell it.
     code: Option<&'static str>,
+    /// More fields for the answer.
+    more: Option<Box<Value>>,
 }
 
 impl Failure {
     pub fn new(status: StatusCode, reason: impl ToString) -> Self {
-        Self { status, reason: reason.to_string(), code: None }
+        Self { status, reason: reason.to_string(), code: None, more: None }
     }
 
     pub fn with_code(self, code: &'static str) -> Self {
         Self { code: Some(code), ..self }
+    }
+
+    /// Adds the fields of an object to the answer.
+    pub fn with(self, more: Value) -> Self {
+        Self { more: Some(Box::new(more)), ..self }
     }
 
     pub fn bad_request(reason: impl ToString) -> Self {
@@ -81,7 +88,8 @@ impl IntoResponse for Failure {
             (_, StatusCode::UNAUTHORIZED) => "not_authorized".into(),
             (_, status) => status.canonical_reason().unwrap_or_default().to_lowercase().replace(' ', "_"),
         };
-        (self.status, Json(json!({ "error": error, "reason": self.reason }))).into_response()
+        let answer = merged(json!({ "error": error, "reason": self.reason }), *self.more.unwrap_or_default());
+        (self.status, Json(answer)).into_response()
     }
 }
 

@@ -17,7 +17,7 @@ use super::input::short;
 use super::{Api, cookies};
 
 /// These tell of the node's own state, which matters most when it has no majority.
-const WITHOUT_MAJORITY: [&str; 6] = ["overview", "nodes", "groups", "whoami", "health", "healthchecks"];
+const WITHOUT_MAJORITY: [&str; 7] = ["overview", "nodes", "groups", "doctor", "whoami", "health", "healthchecks"];
 
 /// A request of a user who has one of the tags that the API needs. It is checked before the body is read.
 pub struct Call {

@@ -10,15 +10,15 @@ use warren_broker::admin::{ConnectionFilter, Rows};
 use warren_broker::rabbitmq::node_name;
 use warren_core::command::{ChannelMode, Protocol};
 use warren_core::message::Table;
-use warren_core::view::{ChannelView, ConnectionView, ConsumerView};
+use warren_core::view::{ChannelView, ConnectionView, ConsumerView, SocketView};
 use warren_core::{Name, UserName};
 
-use super::Routes;
 use super::answer::{Answer, Failure, done, merged};
 use super::call::Call;
-use super::list::{nameless, only};
+use super::list::{List, nameless, only};
 use super::sessions::{session_json, sessions_of};
 use super::tables::table_json;
+use super::{Routes, stats};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -30,6 +30,7 @@ pub fn routes() -> Routes {
         .route("/vhosts/{vhost}/channels", get(list_channels))
         .route("/connections/{connection}/channels", get(list_channels))
         .route("/connections/{connection}/sessions", get(list_sessions))
+        .route("/connections/{connection}/consumers", get(list_consumers))
         .route("/channels/{channel}", get(show_channel))
         .route("/consumers", get(list_consumers))
         .route("/consumers/{vhost}", get(list_consumers))
@@ -39,13 +40,13 @@ fn canonical(address: SocketAddr) -> SocketAddr {
     (address.ip().to_canonical(), address.port()).into()
 }
 
-fn connection_name(ConnectionView { client, id, .. }: &ConnectionView) -> Name {
-    let (peer, local) = (canonical(client.ends.peer), canonical(client.ends.local));
-    match client.protocol {
-        Protocol::Amqp { .. } | Protocol::Amqp10 { .. } => format!("{peer} -> {local}").into(),
-        // Many streams share a socket.
-        Protocol::Grpc => format!("{peer} -> {local} stream {}", id.serial).into(),
-    }
+fn connection_name(connection: &ConnectionView) -> Name {
+    connection.name().into()
+}
+
+/// What a search finds a connection by, and also its channels and consumers.
+fn search_names(connection: &ConnectionView) -> Vec<Name> {
+    [connection_name(connection), connection.user.clone().into()].into_iter().chain(connection.client_name()).collect()
 }
 
 fn is_amqp10(connection: &ConnectionView) -> bool {
@@ -67,6 +68,7 @@ fn owner_json(connection: &ConnectionView) -> Value {
         "vhost": connection.vhost,
         "user": connection.user,
         "user_who_performed_action": connection.user,
+        "client_name": connection.client_name(),
         "state": "running",
     })
 }
@@ -76,7 +78,14 @@ fn peer_json(connection: &ConnectionView) -> Value {
     json!({ "name": connection_name(connection), "peer_host": peer.ip(), "peer_port": peer.port() })
 }
 
-fn connection_json(connection: &ConnectionView) -> Value {
+fn socket_json(SocketView { received, sent }: &SocketView) -> Value {
+    let bytes = [("recv_oct", received), ("send_oct", sent)]
+        .into_iter()
+        .flat_map(|(name, transfer)| stats::count_and_rate(name, transfer.bytes, transfer.bytes_per_second));
+    merged(bytes.collect(), json!({ "recv_cnt": received.calls, "send_cnt": sent.calls }))
+}
+
+fn connection_json(connection: &ConnectionView, now_ms: u64) -> Value {
     let (client, local) = (&connection.client, canonical(connection.client.ends.local));
     let properties = table_json(&Table::try_from(client.properties.clone()).unwrap_or_default());
     let protocol = match &client.protocol {
@@ -106,11 +115,28 @@ fn connection_json(connection: &ConnectionView) -> Value {
         "connected_at": connection.opened_at_ms,
         "user_provided_name": properties["connection_name"].as_str(),
         "client_properties": properties,
+        "message_stats": stats::of_meter(&connection.traffic, stats::OF_CLIENTS, now_ms),
     });
-    [owner_json(connection), protocol, own].into_iter().fold(peer_json(connection), merged)
+    let socket = connection.socket.as_deref().map(socket_json).unwrap_or_default();
+    [owner_json(connection), protocol, own, socket].into_iter().fold(peer_json(connection), merged)
 }
 
-fn channel_json(channel: &ChannelView) -> Value {
+fn channel_stats(channel: &ChannelView, now_ms: u64) -> Value {
+    let counts = &channel.stats;
+    let finer = [
+        ("confirm", counts.confirm),
+        ("return_unroutable", counts.return_unroutable),
+        ("drop_unroutable", counts.drop_unroutable),
+        ("deliver", counts.deliver),
+        ("deliver_no_ack", counts.deliver_no_ack),
+        ("get", counts.get),
+        ("get_no_ack", counts.get_no_ack),
+        ("get_empty", counts.get_empty),
+    ];
+    merged(stats::of_meter(&channel.traffic, stats::OF_CLIENTS, now_ms), stats::of_counts(&finer, now_ms))
+}
+
+fn channel_json(channel: &ChannelView, now_ms: u64) -> Value {
     let own = json!({
         "name": channel_name(channel),
         "number": channel.number,
@@ -123,6 +149,7 @@ fn channel_json(channel: &ChannelView) -> Value {
         "prefetch_count": channel.prefetch,
         "global_prefetch_count": channel.shared_prefetch,
         "connection_details": peer_json(&channel.connection),
+        "message_stats": channel_stats(channel, now_ms),
     });
     merged(own, owner_json(&channel.connection))
 }
@@ -139,7 +166,7 @@ pub fn channel_details(connection: &ConnectionView, number: u16) -> Value {
     merged(peer_json(connection), details)
 }
 
-fn consumer_json(consumer: &ConsumerView) -> Value {
+fn consumer_json(consumer: &ConsumerView, now_ms: u64) -> Value {
     let connection = &consumer.connection;
     json!({
         "consumer_tag": consumer.tag,
@@ -159,12 +186,17 @@ fn consumer_json(consumer: &ConsumerView) -> Value {
         // rabbitmqadmin requires a number.
         "consumer_timeout": consumer.timeout_ms.unwrap_or(0),
         "arguments": table_json(&consumer.arguments),
+        "client_name": connection.client_name(),
+        "oldest_unacked_age_ms": consumer.oldest_unacked_ms.map(|since_ms| now_ms.saturating_sub(since_ms)),
+        "last_settled_at": consumer.last_settled_ms,
+        "message_stats": stats::of_meter(&consumer.traffic, stats::OF_CONSUMERS, now_ms),
     })
 }
 
 /// Shows a queue or a channel, with its consumers.
 pub async fn show_with_consumers(call: &Call, item: Value, consumers: Rows<ConsumerView>) -> Answer {
-    call.show_with(item, "consumer_details", consumers, consumer_json).await
+    let now_ms = call.broker().now_ms();
+    call.show_with(item, "consumer_details", consumers, move |consumer| consumer_json(consumer, now_ms)).await
 }
 
 /// The name of the one connection that the path is about, which a channel's name begins with.
@@ -180,8 +212,13 @@ async fn named_connection(call: &Call) -> Result<Option<ConnectionView>, Failure
     found.map(Some).ok_or_else(Failure::not_found)
 }
 
+/// The same on a route that has one.
+pub async fn required_connection(call: &Call) -> Result<ConnectionView, Failure> {
+    named_connection(call).await?.ok_or_else(Failure::not_found)
+}
+
 fn filter(call: &Call) -> Result<ConnectionFilter, Failure> {
-    Ok(ConnectionFilter { user: call.optional("user").map(UserName::from), vhost: call.optional_vhost()? })
+    Ok(ConnectionFilter { user: call.optional("user").map(UserName::from), vhost: call.optional_vhost()?, text: None })
 }
 
 /// Lists the connections that the path names, or else all that the user may see.
@@ -203,12 +240,14 @@ async fn channels(call: &Call) -> Result<Rows<ChannelView>, Failure> {
 
 async fn list_connections(call: Call) -> Answer {
     let connections = connections(&call).await?;
-    call.list(connections, connection_name, connection_json).await
+    let now_ms = call.broker().now_ms();
+    let list = List::new(connections, connection_name, move |connection| connection_json(connection, now_ms));
+    call.sampled_list(list.also_found_by(search_names)).await
 }
 
 async fn show_connection(call: Call) -> Answer {
-    let connection = named_connection(&call).await?.ok_or_else(Failure::not_found)?;
-    call.show(connection_json(&connection))
+    let connection = required_connection(&call).await?;
+    call.show(call.sampled(&connection, connection_json(&connection, call.broker().now_ms())).await?)
 }
 
 async fn close(call: Call) -> Answer {
@@ -222,7 +261,9 @@ async fn close(call: Call) -> Answer {
 
 async fn list_channels(call: Call) -> Answer {
     let channels = channels(&call).await?;
-    call.list(channels, channel_name, channel_json).await
+    let now_ms = call.broker().now_ms();
+    let list = List::new(channels, channel_name, move |channel| channel_json(channel, now_ms));
+    call.sampled_list(list.also_found_by(|channel| search_names(&channel.connection))).await
 }
 
 async fn show_channel(call: Call) -> Answer {
@@ -231,11 +272,12 @@ async fn show_channel(call: Call) -> Answer {
     let mut named = only(all, move |channel| channel_name(channel) == name);
     let channel = named.try_next().await?.ok_or_else(Failure::not_found)?;
     let consumers = call.admin.consumers_on(&channel)?;
-    show_with_consumers(&call, channel_json(&channel), consumers).await
+    let item = call.sampled(&channel, channel_json(&channel, call.broker().now_ms())).await?;
+    show_with_consumers(&call, item, consumers).await
 }
 
 async fn list_sessions(call: Call) -> Answer {
-    let connection = named_connection(&call).await?.ok_or_else(Failure::not_found)?;
+    let connection = required_connection(&call).await?;
     if !is_amqp10(&connection) {
         return Err(Failure::bad_request("only a connection of AMQP 1.0 has sessions"));
     }
@@ -245,6 +287,11 @@ async fn list_sessions(call: Call) -> Answer {
 }
 
 async fn list_consumers(call: Call) -> Answer {
-    let consumers = call.admin.consumers(&call.scope()?)?;
-    call.list(consumers, |consumer| consumer.tag.clone(), consumer_json).await
+    let consumers = match named_connection(&call).await? {
+        Some(connection) => call.admin.consumers_of_connection(&connection)?,
+        None => call.admin.consumers(&call.scope()?)?,
+    };
+    let now_ms = call.broker().now_ms();
+    let list = List::new(consumers, |consumer| consumer.tag.clone(), move |consumer| consumer_json(consumer, now_ms));
+    call.answer_list(list.also_found_by(|consumer| search_names(&consumer.connection))).await
 }

@@ -8,12 +8,12 @@ use warren_broker::rabbitmq::{self, node_name};
 use warren_broker::{Role, VERSION};
 use warren_core::Name;
 
-use super::Routes;
 use super::answer::{Answer, done, shown};
 use super::call::{Administrator, Call};
 use super::features::exchange_types;
 use super::input::Loose;
-use super::queues::{depth, message_stats};
+use super::queues::depth;
+use super::{Routes, stats};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -31,12 +31,13 @@ async fn overview(call: Call) -> Answer {
     }
     let Asked { disable_stats } = call.query()?;
     let overview = call.admin.overview().await?;
-    let cluster_tags = overview.cluster_tags.and_then(|text| serde_json::from_str(&text).ok()).filter(Value::is_object);
+    let cluster_tags =
+        overview.cluster_tags.as_ref().and_then(|text| serde_json::from_str(text).ok()).filter(Value::is_object);
     let node = node_name(call.broker().node_id());
     let listeners = call.api.site.listeners.iter().map(|(protocol, address)| {
         json!({ "node": node, "protocol": protocol, "ip_address": address.ip(), "port": address.port() })
     });
-    call.show(json!({
+    let item = json!({
         "cluster_name": overview.cluster_name,
         "cluster_tags": cluster_tags.unwrap_or_else(|| json!({})),
         "node": node,
@@ -58,7 +59,7 @@ async fn overview(call: Call) -> Answer {
         "exchange_types": exchange_types(),
         "statistics_db_event_queue": 0,
         "listeners": listeners.collect::<Value>(),
-        "message_stats": message_stats(&overview.traffic),
+        "message_stats": stats::of_totals(&overview.traffic, stats::OF_QUEUES),
         "queue_totals": depth(&overview.queues),
         "object_totals": {
             "connections": overview.connections,
@@ -76,7 +77,8 @@ async fn overview(call: Call) -> Answer {
             "queue_created": overview.churn.queues_created,
             "queue_deleted": overview.churn.queues_deleted,
         },
-    }))
+    });
+    call.show(call.sampled(&overview, item).await?)
 }
 
 async fn show_name(call: Call) -> Answer {

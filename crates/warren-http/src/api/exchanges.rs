@@ -4,20 +4,17 @@ use axum::body::Body;
 use axum::routing::get;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use warren_broker::admin::TrafficTotals;
 use warren_core::spec::{DeleteConditions, ExchangeKind, ExchangeSpec};
-use warren_core::traffic::Flow;
-use warren_core::view::ExchangeView;
+use warren_core::view::{ExchangeView, UnroutableView};
 use warren_core::{Error, ExchangeName};
 
-use super::Routes;
 use super::answer::{Answer, changed, done, merged, plainly};
 use super::call::Call;
 use super::input::{Loose, or};
-use super::queues::{Conditions, counts_and_rates};
+use super::list::List;
+use super::queues::Conditions;
 use super::tables::{Arguments, table_json};
-
-const FLOWS: [(&str, Flow); 2] = [("publish_in", ExchangeView::PUBLISH_IN), ("publish_out", ExchangeView::PUBLISH_OUT)];
+use super::{Routes, stats};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -62,21 +59,33 @@ pub fn definition(ExchangeView { vhost, spec, .. }: &ExchangeView) -> Value {
     })
 }
 
+fn unroutable_stats(unroutable: &UnroutableView, now_ms: u64) -> Value {
+    let all = stats::count_and_rate("unroutable", unroutable.total, unroutable.per_second(now_ms));
+    let parts = [("return_unroutable", unroutable.returned), ("drop_unroutable", unroutable.dropped)];
+    merged(all.into_iter().collect(), stats::of_counts(&parts, now_ms))
+}
+
 fn exchange_json(exchange: &ExchangeView, now_ms: u64) -> Value {
-    let stats = counts_and_rates(&TrafficTotals::of(&exchange.traffic, now_ms), &FLOWS);
-    merged(definition(exchange), json!({ "policy": exchange.policy, "message_stats": stats }))
+    let unroutable = &exchange.unroutable;
+    let routed = stats::of_meter(&exchange.traffic, stats::OF_EXCHANGES, now_ms);
+    let state = json!({
+        "policy": exchange.policy,
+        "last_unroutable": unroutable.last_at_ms.map(|at_ms| json!({ "routing_key": unroutable.last_key, "at": at_ms })),
+        "message_stats": merged(routed, unroutable_stats(unroutable, now_ms)),
+    });
+    merged(definition(exchange), state)
 }
 
 async fn list(call: Call) -> Answer {
     let exchanges = call.admin.exchanges(&call.scope()?)?;
     let now_ms = call.broker().now_ms();
-    call.list(exchanges, |exchange| exchange.spec.name.clone().into(), move |exchange| exchange_json(exchange, now_ms))
-        .await
+    let show = move |exchange: &ExchangeView| exchange_json(exchange, now_ms);
+    call.sampled_list(List::new(exchanges, |exchange| exchange.spec.name.clone().into(), show)).await
 }
 
 async fn show(call: Call) -> Answer {
     let exchange = call.admin.exchange(&call.vhost_name(), &call.exchange("name")).await.map_err(plainly)?;
-    call.show(exchange_json(&exchange, call.broker().now_ms()))
+    call.show(call.sampled(&exchange, exchange_json(&exchange, call.broker().now_ms())).await?)
 }
 
 async fn declare(call: Call, body: Body) -> Answer {

@@ -28,7 +28,7 @@ pub fn counts_json(counts: &KeyCounts) -> Value {
     })
 }
 
-fn holder_json(holder: &HolderView) -> Value {
+pub fn holder_json(holder: &HolderView) -> Value {
     let channel = holder.connection.as_ref().zip(holder.channel_number);
     json!({
         "id": holder.message.to_string(),

@@ -1,5 +1,6 @@
 //! Lists: filtered by name, then sorted, then paged, then cut to columns. None is ever whole in memory.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -15,12 +16,15 @@ use warren_core::{Name, limits};
 
 use super::answer::{Answer, Failure, merged, shown};
 use super::call::Call;
+use super::history::{HasHistory, Sampler};
 use super::json;
 use super::sorter::{Render, SortKey, Sorter};
 use crate::streamed::Text;
 
 const DEFAULT_PAGE_SIZE: usize = 100;
 const LARGEST_PAGE_SIZE: usize = 500;
+/// How far a sorted list with samples reaches. Its rows wait in memory, so that only those shown have their samples read.
+const SORTED_WITH_SAMPLES: usize = 10_000;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -93,8 +97,18 @@ impl Options {
         Ok((page - 1).saturating_mul(page_size)..page.saturating_mul(page_size))
     }
 
-    /// Puts a page's items in an object with their counts.
-    fn paged(&self, page: usize, items: Text, counts: Counts) -> Result<Text, Failure> {
+    fn keeps_order(&self) -> bool {
+        self.sort.is_empty() && self.sort_reverse != "true"
+    }
+
+    /// Whether the rows are written as they are read. Any other list is first read to its end, for its order or counts.
+    fn is_plain(&self) -> bool {
+        self.keeps_order() && self.page.is_none()
+    }
+
+    /// Puts items in an array, and that of a page in an object with their counts.
+    fn enclose(&self, items: Text, counts: Counts) -> Result<Text, Failure> {
+        let Some(page) = self.page else { return Ok(json::array(items)) };
         let page_size = self.page_size.unwrap_or(DEFAULT_PAGE_SIZE);
         let page_count = counts.filtered.div_ceil(page_size);
         if page > page_count && counts.filtered > 0 {
@@ -123,11 +137,11 @@ enum Filter {
 }
 
 impl Filter {
-    fn passes(&self, name: impl FnOnce() -> Name) -> bool {
+    fn passes(&self, name: &str) -> bool {
         match self {
             Self::All => true,
-            Self::Containing(wanted) => name().to_lowercase().contains(wanted.as_str()),
-            Self::Matching(pattern) => pattern.is_match(&name()).unwrap_or(false),
+            Self::Containing(wanted) => name.to_lowercase().contains(wanted.as_str()),
+            Self::Matching(pattern) => pattern.is_match(name).unwrap_or(false),
         }
     }
 }
@@ -138,12 +152,34 @@ struct Counts {
     filtered: usize,
 }
 
-type Show<R> = Arc<dyn Fn(&R) -> Value + Send + Sync>;
+/// One reading of a list to its end.
+struct Scan {
+    filter: Filter,
+    /// The positions of the rows to sort, among those that pass the filter.
+    kept: Range<usize>,
+    /// The positions of the rows to show, among those that were sorted.
+    shown: Range<usize>,
+    counts: Counts,
+}
+
+impl Scan {
+    fn new(options: &Options) -> Result<Self, Failure> {
+        let filter = options.filter()?;
+        let wanted = options.wanted()?;
+        // In their own order, the rows outside the page are known as they come, and need not be sorted.
+        let (kept, shown) = if options.keeps_order() { (wanted, 0..usize::MAX) } else { (0..usize::MAX, wanted) };
+        Ok(Self { filter, kept, shown, counts: Counts::default() })
+    }
+}
+
+pub type Show<R> = Arc<dyn Fn(&R) -> Value + Send + Sync>;
 
 /// A list, with the name and the JSON of a row.
-struct List<R> {
+pub struct List<R> {
     rows: Rows<R>,
     name: fn(&R) -> Name,
+    /// What else the filter finds a row by.
+    other_names: fn(&R) -> Vec<Name>,
     show: Show<R>,
 }
 
@@ -156,6 +192,20 @@ fn rendered<R: 'static>(rows: Rows<R>, render: Render<R>) -> Text {
 }
 
 impl<R: Send + 'static> List<R> {
+    pub fn new(rows: Rows<R>, name: fn(&R) -> Name, show: impl Fn(&R) -> Value + Send + Sync + 'static) -> Self {
+        Self { rows, name, other_names: |_| Vec::new(), show: Arc::new(show) }
+    }
+
+    pub fn also_found_by(self, other_names: fn(&R) -> Vec<Name>) -> Self {
+        Self { other_names, ..self }
+    }
+
+    fn is_found(&self, filter: &Filter, row: &R) -> bool {
+        matches!(filter, Filter::All)
+            || filter.passes(&(self.name)(row))
+            || (self.other_names)(row).iter().any(|name| filter.passes(name))
+    }
+
     fn sort_key(&self, options: &Options, row: &R, position: usize) -> SortKey {
         let is_reversed = options.sort_reverse == "true";
         match options.sort.as_str() {
@@ -165,36 +215,66 @@ impl<R: Send + 'static> List<R> {
         }
     }
 
-    /// A plain list is written as it is read. Any other is first read to its end, for its order or its counts.
+    /// Reads on to the next row that is to be sorted.
+    async fn next_kept(&mut self, options: &Options, scan: &mut Scan) -> Result<Option<(SortKey, R)>, Failure> {
+        while let Some(row) = self.rows.try_next().await? {
+            consume_budget().await;
+            scan.counts.total += 1;
+            if self.is_found(&scan.filter, &row) {
+                let position = scan.counts.filtered;
+                scan.counts.filtered += 1;
+                if scan.kept.contains(&position) {
+                    return Ok(Some((self.sort_key(options, &row, position), row)));
+                }
+            }
+        }
+        Ok(None)
+    }
+
     async fn into_text(mut self, options: Options, memory: &Arc<Memory>) -> Result<Text, Failure> {
-        let filter = options.filter()?;
-        let wanted = options.wanted()?;
-        let keeps_order = options.sort.is_empty() && options.sort_reverse != "true";
+        let mut scan = Scan::new(&options)?;
         let options = Arc::new(options);
         let render = renderer(options.clone(), self.show.clone());
-        if keeps_order && options.page.is_none() {
+        if options.is_plain() {
             return Ok(json::array(rendered(self.rows, render)));
         }
-        // In their own order, the rows outside the page are known as they come, and need not be sorted.
-        let (kept, among_kept) = if keeps_order { (wanted, 0..usize::MAX) } else { (0..usize::MAX, wanted) };
-        let mut sorter = Sorter::new(memory, render, among_kept);
-        let mut counts = Counts::default();
-        while let Some(row) = self.rows.try_next().await? {
-            counts.total += 1;
-            if filter.passes(|| (self.name)(&row)) {
-                if kept.contains(&counts.filtered) {
-                    let key = self.sort_key(&options, &row, counts.filtered);
-                    sorter.add(key, row).await;
-                }
-                counts.filtered += 1;
+        let mut sorter = Sorter::new(memory, render, scan.shown.clone());
+        while let Some((key, row)) = self.next_kept(&options, &mut scan).await? {
+            sorter.add(key, row).await;
+        }
+        options.enclose(sorter.finish().await?, scan.counts)
+    }
+
+    /// Reads the list to its end, and leaves it with the rows that are to be shown, in their order.
+    async fn sort_in_memory(&mut self, options: &Options, scan: &mut Scan) -> Result<(), Failure> {
+        let mut first = BTreeMap::new();
+        while let Some((key, row)) = self.next_kept(options, scan).await? {
+            first.insert(key, row);
+            if first.len() > scan.shown.end {
+                first.pop_last();
             }
-            consume_budget().await;
+            if first.len() > SORTED_WITH_SAMPLES {
+                return Err(Failure::bad_request(format!(
+                    "sort: a sorted list with samples reaches only its first {SORTED_WITH_SAMPLES} items: \
+                     ask for a page among those, or do not sort"
+                )));
+            }
         }
-        let items = sorter.finish().await?;
-        match options.page {
-            Some(page) => options.paged(page, items, counts),
-            None => Ok(json::array(items)),
+        self.rows = stream::iter(first.into_values().skip(scan.shown.start)).map(Ok).boxed();
+        Ok(())
+    }
+}
+
+impl<R: HasHistory> List<R> {
+    async fn into_sampled_text(mut self, options: Options, sampler: Sampler) -> Result<Text, Failure> {
+        let mut scan = Scan::new(&options)?;
+        if !options.is_plain() {
+            self.sort_in_memory(&options, &mut scan).await?;
         }
+        let options = Arc::new(options);
+        let columns = options.clone();
+        let items = sampler.items(self.rows, self.show).map_ok(move |item| json::encode(&columns.cut(item)));
+        options.enclose(items.map_err(std::io::Error::other).boxed(), scan.counts)
     }
 }
 
@@ -215,10 +295,19 @@ impl Call {
         name: fn(&R) -> Name,
         show: impl Fn(&R) -> Value + Send + Sync + 'static,
     ) -> Answer {
-        let options: Options = self.query()?;
-        let list = List { rows, name, show: Arc::new(show) };
-        let text = list.into_text(options, self.broker().memory()).await?;
-        json::answer(text).await
+        self.answer_list(List::new(rows, name, show)).await
+    }
+
+    pub async fn answer_list<R: Send + 'static>(&self, list: List<R>) -> Answer {
+        json::answer(list.into_text(self.query()?, self.broker().memory()).await?).await
+    }
+
+    /// Gives each item the samples that the query asks for.
+    pub async fn sampled_list<R: HasHistory>(&self, list: List<R>) -> Answer {
+        match self.sampler()? {
+            Some(sampler) => json::answer(list.into_sampled_text(self.query()?, sampler).await?).await,
+            None => self.answer_list(list).await,
+        }
     }
 
     /// For lists that are short.
@@ -237,7 +326,7 @@ impl Call {
         item: Value,
         name: &'static str,
         rows: Rows<R>,
-        show: fn(&R) -> Value,
+        show: impl Fn(&R) -> Value + Send + 'static,
     ) -> Answer {
         let options: Options = self.query()?;
         let item = options.cut(merged(item, json!({ name: [] })));
@@ -256,13 +345,17 @@ mod tests {
     use super::*;
     use crate::api::held_buffer::test_memory;
 
-    /// Lists the numbers from 0, each named `q` and its digits.
+    /// The numbers from 0, each named `q` and its digits.
+    fn numbers(count: usize) -> List<usize> {
+        List::new(
+            stream::iter(0..count).map(Ok).boxed(),
+            |number| format!("q{number}").into(),
+            |number| json!({ "number": number, "parity": { "odd": *number % 2 } }),
+        )
+    }
+
     async fn listed(count: usize, options: Value) -> Option<Value> {
-        let list: List<usize> = List {
-            rows: stream::iter(0..count).map(Ok).boxed(),
-            name: |number| format!("q{number}").into(),
-            show: Arc::new(|number: &usize| json!({ "number": number, "parity": { "odd": *number % 2 } })),
-        };
+        let list = numbers(count);
         let text = list.into_text(serde_json::from_value(options).unwrap(), &test_memory()).await.ok()?;
         Some(serde_json::from_slice(&text.try_concat().await.unwrap()).unwrap())
     }
@@ -286,6 +379,21 @@ mod tests {
     async fn a_page_past_the_end_is_refused_unless_the_list_is_empty() {
         assert_eq!(listed(100, json!({ "page": 2 })).await, None);
         assert_eq!(listed(0, json!({ "page": usize::MAX, "sort": "name" })).await.unwrap()["items"], json!([]));
+    }
+
+    #[tokio::test]
+    async fn a_sort_in_memory_gives_a_page_of_any_list_and_refuses_to_reach_past_its_limit() {
+        async fn sorted(count: usize, options: Value) -> Option<Vec<usize>> {
+            let options: Options = serde_json::from_value(options).unwrap();
+            let mut list = numbers(count);
+            list.sort_in_memory(&options, &mut Scan::new(&options).ok()?).await.ok()?;
+            list.rows.try_collect().await.ok()
+        }
+        let last = SORTED_WITH_SAMPLES;
+        let second_page = json!({ "sort_reverse": "true", "page": 2, "page_size": 2 });
+        assert_eq!(sorted(last + 1, second_page).await, Some(vec![last - 2, last - 3]));
+        assert_eq!(sorted(last, json!({ "sort_reverse": "true" })).await.unwrap().len(), last);
+        assert_eq!(sorted(last + 1, json!({ "sort_reverse": "true" })).await, None);
     }
 
     #[tokio::test]

@@ -1,30 +1,29 @@
-//! Publishing, getting, browsing and redriving messages.
+//! Publishing, getting and redriving messages.
 
 use axum::body::Body;
-use axum::routing::{get, post};
+use axum::routing::post;
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use warren_broker::Incoming;
-use warren_broker::admin::{RedriveSelection, page_token_at};
+use warren_broker::admin::RedriveSelection;
 use warren_broker::rabbitmq::error_text;
 use warren_core::command::Settlement;
 use warren_core::effect::Outcome;
 use warren_core::limits::PROPERTIES_BYTES;
 use warren_core::message::{Content, Properties};
-use warren_core::view::Section;
-use warren_core::{Error, ExchangeName, MessageId, QueueName};
+use warren_core::{Error, ExchangeName};
 
 use super::amqp10_message::amqp10_json;
-use super::answer::{Answer, Failure, merged, off_thread, plainly, shown};
+use super::answer::{Answer, Failure, off_thread, plainly, shown};
 use super::call::Call;
+use super::chosen::{destination_queue, message_ids};
 use super::held_buffer::HeldBuffer;
 use super::input::{BODY_BYTES, Loose, Short, from_base64, receive, shaped};
 use super::message_text::{Encoding, Payloads};
 use super::tables::{Arguments, fields_of, table_json, text_json};
 use super::{Routes, json, raw_json};
 
-const BROWSED_BY_DEFAULT: usize = 20;
 const GOT_MESSAGES: u64 = 10_000;
 /// A get takes no further message once it has this much.
 const GOT_BYTES: u64 = 64 << 20;
@@ -33,7 +32,6 @@ pub fn routes() -> Routes {
     Routes::new()
         .route("/exchanges/{vhost}/{name}/publish", post(publish))
         .route("/queues/{vhost}/{name}/get", post(take))
-        .route("/queues/{vhost}/{name}/messages", get(browse))
         .route("/queues/{vhost}/{name}/redrive", post(redrive))
 }
 
@@ -93,7 +91,7 @@ fn properties_json(own: Properties) -> Value {
 }
 
 /// The fields of a message that come before those of its body.
-fn head_json(content: &Content, properties: Bytes, returns: u32, payloads: Payloads) -> Value {
+pub fn head_json(content: &Content, properties: Bytes, returns: u32, payloads: Payloads) -> Value {
     let properties = Properties::decode(properties).unwrap_or_default();
     let amqp10 = amqp10_json(content, properties.kind.as_deref(), payloads.truncate_bytes);
     let mut head = json!({
@@ -161,7 +159,7 @@ async fn publish(call: Call, body: Body) -> Answer {
     let message = if is_large { off_thread(read).await? } else { read()? };
     match publisher.publish_one(message).await? {
         Outcome::Refused => Err(Failure::bad_request("a full queue refused the message")),
-        outcome => shown(json!({ "routed": outcome == Outcome::Routed })),
+        outcome => shown(json!({ "routed": outcome != Outcome::Unroutable })),
     }
 }
 
@@ -208,59 +206,6 @@ async fn take(call: Call, body: Body) -> Answer {
     json::answer(out.into_text()).await
 }
 
-async fn browse(call: Call) -> Answer {
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Options {
-        state: Section,
-        key: Option<Short>,
-        count: Option<std::num::NonZeroUsize>,
-        offset: Option<u64>,
-        page_token: String,
-        encoding: Encoding,
-        truncate: Option<Loose<usize>>,
-    }
-    let Options { state, key, count, offset, mut page_token, encoding, truncate } = call.query()?;
-    if let Some(offset) = offset {
-        let queue = call.admin.queue(&call.vhost_name(), &call.queue()).await?;
-        if !queue.spec.is_stream() || state != Section::Ready {
-            return Err(Failure::bad_request(
-                "offset: only a stream's messages have offsets, and not its delayed ones",
-            ));
-        }
-        // A later page goes on from its token.
-        if page_token.is_empty() {
-            page_token = page_token_at(offset);
-        }
-    }
-    let key = key.map(|key| key.0);
-    let count = count.map_or(BROWSED_BY_DEFAULT, usize::from);
-    let payloads = Payloads { encoding, truncate_bytes: truncate.map(|bytes| bytes.0) };
-    let turn = call.api.browse_turn.lock().await;
-    let page = call.admin.browse(call.vhost_name(), call.queue(), state, key, count, &page_token).await?;
-    let mut out = HeldBuffer::new(call.broker().memory());
-    out.write(b"[").await;
-    for (index, one) in page.messages.into_iter().enumerate() {
-        if index > 0 {
-            out.write(b",").await;
-        }
-        let mut place = json!({ "id": one.id.to_string(), "enqueued_at": one.enqueued_at_ms, "due_at": one.due_at_ms });
-        let properties = match one.offset {
-            Some(offset) => {
-                place["offset"] = offset.into();
-                one.content.encoded_amqp091_properties_at(offset)
-            }
-            None => one.content.encoded_amqp091_properties(None),
-        };
-        let head = head_json(&one.content, properties, one.returns, payloads);
-        payloads.write(&mut out, merged(place, head), &one.content.body, None).await;
-    }
-    out.write(b"]").await;
-    drop(turn);
-    let token = json::whole(&json!(page.next_page_token));
-    json::answer(json::object(vec![("items".into(), out.into_text()), ("next_page_token".into(), token)])).await
-}
-
 async fn redrive(call: Call, body: Body) -> Answer {
     /// A misspelt `ids` must not move everything.
     #[derive(Deserialize)]
@@ -272,11 +217,8 @@ async fn redrive(call: Call, body: Body) -> Answer {
     }
     let vhost = call.vhost()?;
     let Redrive { destination, ids, resume_token } = call.parse(body).await?;
-    let selection = match ids {
-        None => RedriveSelection::All,
-        Some(ids) => RedriveSelection::Only(ids.into_iter().map(|id| MessageId(id.0)).collect()),
-    };
-    let destination = destination.map(|name| QueueName::from(name.0)).filter(|name| !name.is_empty());
+    let selection = ids.map(message_ids).map_or(RedriveSelection::All, RedriveSelection::Only);
+    let destination = destination_queue(destination);
     let resume_token = resume_token.unwrap_or_default();
     let progress = call.admin.redrive(&vhost, call.queue(), destination, selection, &resume_token).await?;
     shown(json!({

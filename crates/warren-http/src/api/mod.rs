@@ -5,35 +5,43 @@ mod answer;
 mod audit;
 mod bindings;
 mod browser;
+mod browsing;
 mod call;
+mod chosen;
 mod clients;
 mod cluster;
 mod cookies;
 mod definitions;
+mod doctor;
 mod exchanges;
 mod features;
 mod groups;
 mod health;
 mod held_buffer;
+mod history;
 mod input;
 mod json;
 mod keys;
 mod links;
 mod list;
+mod message_files;
 mod message_text;
 mod messages;
 mod nodes;
 mod parameters;
 mod policies;
+mod queue_clients;
 mod queues;
 mod raw_json;
 mod replicas;
 mod sessions;
 mod sign_on;
 mod sorter;
+mod stats;
 mod streams;
 mod tables;
 mod topic_permissions;
+mod turns;
 mod user_limits;
 mod users;
 mod vhosts;
@@ -52,6 +60,7 @@ use answer::Failure;
 pub use definitions::{
     DEFINITIONS_BYTES, export_text as definitions_text, read as read_with_findings, read_whole as read_definitions,
 };
+use turns::Turns;
 
 struct Api {
     broker: Arc<Broker>,
@@ -60,7 +69,9 @@ struct Api {
     /// Held from the parsing of a large file of definitions until it is imported, so that only one is in memory.
     import_turn: Arc<Mutex<()>>,
     /// Held while a browse has bodies in memory, and never while waiting for a client.
-    browse_turn: Mutex<()>,
+    browse_turns: Turns,
+    /// Held while a large file of messages is loaded.
+    load_turns: Turns,
 }
 
 type Routes = Router<Arc<Api>>;
@@ -70,19 +81,24 @@ pub(crate) fn routes(broker: Arc<Broker>, site: Site, tls: bool) -> Router {
         audit::routes,
         bindings::routes,
         browser::routes,
+        browsing::routes,
+        chosen::routes,
         clients::routes,
         cluster::routes,
         definitions::routes,
+        doctor::routes,
         exchanges::routes,
         features::routes,
         groups::routes,
         health::routes,
         keys::routes,
         links::routes,
+        message_files::routes,
         messages::routes,
         nodes::routes,
         parameters::routes,
         policies::routes,
+        queue_clients::routes,
         queues::routes,
         replicas::routes,
         sign_on::routes,
@@ -92,7 +108,14 @@ pub(crate) fn routes(broker: Arc<Broker>, site: Site, tls: bool) -> Router {
         users::routes,
         vhosts::routes,
     ];
-    let api = Api { broker, site, tls, import_turn: Arc::default(), browse_turn: Mutex::default() };
+    let api = Api {
+        broker,
+        site,
+        tls,
+        import_turn: Arc::default(),
+        browse_turns: Turns::default(),
+        load_turns: Turns::default(),
+    };
     let routes = parts
         .into_iter()
         .fold(Router::new(), |all, part| all.merge(part()))

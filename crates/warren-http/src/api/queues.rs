@@ -1,30 +1,23 @@
 //! Queues.
 
 use axum::body::Body;
-use axum::routing::{delete, get};
+use axum::routing::{delete, get, post};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use warren_broker::admin::{QueueTotals, TrafficTotals};
+use warren_broker::admin::QueueTotals;
 use warren_broker::rabbitmq::node_name;
 use warren_core::QueueName;
+use warren_core::browse::Section;
 use warren_core::command::QueueChange;
 use warren_core::spec::{DeleteConditions, PurgeScope, QueueSpec};
-use warren_core::traffic::Flow;
-use warren_core::view::{QueueView, Section};
+use warren_core::view::{QueueView, ReturnedMessage};
 
 use super::answer::{Answer, changed, done, merged, plainly};
 use super::call::Call;
 use super::input::{Loose, Off, invalid, or, shaped};
+use super::list::List;
 use super::tables::{Arguments, table_json};
-use super::{Routes, clients, keys, replicas, streams};
-
-const FLOWS: [(&str, Flow); 5] = [
-    ("publish", Flow::Published),
-    ("deliver_get", Flow::Delivered),
-    ("redeliver", Flow::Redelivered),
-    ("ack", Flow::Acked),
-    ("deduplicate", Flow::Deduplicated),
-];
+use super::{Routes, clients, keys, replicas, stats, streams};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -33,6 +26,8 @@ pub fn routes() -> Routes {
         .route("/queues/{vhost}", get(list))
         .route("/queues/{vhost}/{name}", get(show).put(declare).patch(change).delete(remove))
         .route("/queues/{vhost}/{name}/contents", delete(purge))
+        .route("/queues/{vhost}/{name}/pause", post(pause))
+        .route("/queues/{vhost}/{name}/resume", post(resume))
 }
 
 #[derive(Deserialize)]
@@ -69,21 +64,6 @@ impl From<Conditions> for DeleteConditions {
     }
 }
 
-/// The counts and rates of some queues, or of the cluster.
-pub fn message_stats(traffic: &TrafficTotals) -> Value {
-    counts_and_rates(traffic, &FLOWS)
-}
-
-/// The count and the rate of each of some flows, under its name.
-pub fn counts_and_rates(traffic: &TrafficTotals, flows: &[(&str, Flow)]) -> Value {
-    let fields = flows.iter().flat_map(|&(name, flow)| {
-        let total = traffic.total(flow);
-        let rate = traffic.per_second(flow);
-        [(name.to_owned(), json!(total)), (format!("{name}_details"), json!({ "rate": (10.0 * rate).round() / 10.0 }))]
-    });
-    fields.collect()
-}
-
 pub fn depth(queues: &QueueTotals) -> Value {
     json!({
         "messages": queues.ready + queues.unacked,
@@ -103,6 +83,10 @@ pub fn definition(QueueView { vhost, spec, .. }: &QueueView) -> Value {
     })
 }
 
+fn returned_json(returned: ReturnedMessage) -> Value {
+    json!({ "id": returned.message.to_string(), "returns": returned.returns, "returned_at": returned.at_ms })
+}
+
 /// Returns the function that shows a queue. Every node serves every queue, so `node` is the one that answers.
 fn queue_renderer(call: &Call) -> impl Fn(&QueueView) -> Value + use<> {
     let node = node_name(call.broker().node_id());
@@ -115,6 +99,7 @@ fn queue_renderer(call: &Call) -> impl Fn(&QueueView) -> Value + use<> {
             "internal": false,
             "node": node,
             "state": "running",
+            "paused": queue.is_paused,
             "policy": queue.policy.as_ref().map(|(name, _)| name),
             "operator_policy": queue.operator_policy.as_ref().map(|(name, _)| name),
             "effective_policy_definition": table_json(&queue.effective_definition()),
@@ -128,7 +113,8 @@ fn queue_renderer(call: &Call) -> impl Fn(&QueueView) -> Value + use<> {
             "delivery_limit": queue.delivery_limit.map_or_else(|| json!("unlimited"), Value::from),
             "head_message_timestamp": queue.head_message_timestamp,
             "oldest_message_age_ms": queue.waiting_since_ms.map(|since_ms| now_ms.saturating_sub(since_ms)),
-            "message_stats": message_stats(&TrafficTotals::of(&queue.traffic, now_ms)),
+            "most_returned": queue.most_returned.map(returned_json),
+            "message_stats": stats::of_meter(&queue.traffic, stats::OF_QUEUES, now_ms),
         });
         let mut item = merged(merged(definition(queue), depth(&QueueTotals::of(queue))), state);
         if let Some(counts) = &queue.keys {
@@ -148,14 +134,15 @@ fn queue_renderer(call: &Call) -> impl Fn(&QueueView) -> Value + use<> {
 
 async fn list(call: Call) -> Answer {
     let queues = call.admin.queues(&call.scope()?)?;
-    call.list(queues, |queue| queue.spec.name.clone().into(), queue_renderer(&call)).await
+    call.sampled_list(List::new(queues, |queue| queue.spec.name.clone().into(), queue_renderer(&call))).await
 }
 
 async fn show(call: Call) -> Answer {
     let vhost = call.vhost_name();
     let queue = call.admin.queue(&vhost, &call.queue()).await.map_err(plainly)?;
     let consumers = call.admin.consumers_of(&vhost, call.queue()).map_err(plainly)?;
-    let mut item = queue_renderer(&call)(&queue);
+    let item = queue_renderer(&call)(&queue);
+    let mut item = call.sampled(&queue, item).await?;
     if queue.spec.is_stream() {
         item["readers"] = streams::readers_by_node(&call).await?;
     }
@@ -206,6 +193,16 @@ async fn remove(call: Call) -> Answer {
     done()
 }
 
+async fn pause(call: Call) -> Answer {
+    call.admin.pause_queue(&call.vhost()?, call.queue()).await?;
+    done()
+}
+
+async fn resume(call: Call) -> Answer {
+    call.admin.resume_queue(&call.vhost()?, call.queue()).await?;
+    done()
+}
+
 async fn purge(call: Call) -> Answer {
     #[derive(Deserialize)]
     struct Only {
@@ -220,7 +217,7 @@ async fn purge(call: Call) -> Answer {
     let scope = match state {
         None => PurgeScope::ReadyAndDelayed,
         Some(Section::Delayed) => PurgeScope::OnlyDelayed,
-        Some(Section::Ready) => return Err(invalid("state: may only be 'delayed'").into()),
+        Some(Section::Ready | Section::Unacked) => return Err(invalid("state: may only be 'delayed'").into()),
     };
     call.admin.purge_queue(&call.vhost()?, call.queue(), scope).await?;
     done()

@@ -14,7 +14,7 @@ use super::Routes;
 use super::answer::{Answer, changed, done, merged, plainly};
 use super::call::{Administrator, Call};
 use super::input::{LimitValue, Loose, Off, Tags, shaped};
-use super::list::{nameless, only};
+use super::list::{List, nameless, only};
 use super::queues::depth;
 
 pub fn routes() -> Routes {
@@ -109,11 +109,12 @@ fn vhost_json(vhost: &VhostView) -> Value {
 
 async fn list(call: Call) -> Answer {
     let vhosts = call.admin.vhosts()?;
-    call.list(vhosts, |vhost| vhost.spec.name.clone().into(), vhost_json).await
+    call.sampled_list(List::new(vhosts, |vhost| vhost.spec.name.clone().into(), vhost_json)).await
 }
 
 async fn show(Administrator(call): Administrator) -> Answer {
-    call.show(vhost_json(&call.admin.vhost(&call.vhost_name()).await.map_err(plainly)?))
+    let vhost = call.admin.vhost(&call.vhost_name()).await.map_err(plainly)?;
+    call.show(call.sampled(&vhost, vhost_json(&vhost)).await?)
 }
 
 async fn describe(Administrator(call): Administrator, body: Body) -> Answer {
