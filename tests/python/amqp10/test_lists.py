@@ -55,7 +55,9 @@ def test_a_connection_is_listed_with_what_it_said_in_its_open(admin, vhost, conn
         user_provided_name="billing",
         client_properties={"product": "tests", "connection_name": "billing"},
     )
-    assert admin.get("connections/{}", row["name"]) == row
+    shown = admin.get("connections/{}", row["name"])
+    # The counts of its socket, and their rates, move with the clock.
+    assert shown == row | {field: shown[field] for field in row if field.startswith(("recv_", "send_"))}
     assert admin.get("connections/{}/sessions", row["name"]) == []
 
 
