@@ -146,6 +146,9 @@ impl<S: AsyncRead + AsyncWrite> Wire<S> {
                         unflushed = bytes > 0;
                         heartbeats.note_written();
                         work_in_turn += bytes;
+                        if bytes > 0 {
+                            connection.session().count_sent(bytes);
+                        }
                         connection.mark_written(bytes);
                     }
                     Err(error) => return self.take_last_frames(connection, events, loading).await.and(Err(error)),
@@ -158,6 +161,7 @@ impl<S: AsyncRead + AsyncWrite> Wire<S> {
                     Ok(0) => lost = Some(io::Error::other("the client closed the socket")),
                     Ok(bytes) => {
                         heartbeats.note_read();
+                        connection.session().count_received(bytes);
                         work_in_turn += bytes;
                         self.input.note_read(bytes, demand);
                         // Bodies must not come in faster than the spooler takes them.

@@ -17,7 +17,12 @@ impl Admin {
         count: usize,
     ) -> Result<Vec<KeyView>, Error> {
         self.check_may_read(&vhost, &queue)?;
-        self.broker.keys(KeyQuery { vhost, queue, choice, count: count.min(limits::LISTED_KEYS) }).await
+        let mut keys =
+            self.broker.keys(KeyQuery { vhost, queue, choice, count: count.min(limits::LISTED_KEYS) }).await?;
+        for holder in keys.iter_mut().flat_map(|key| &mut key.holders) {
+            self.hide_if_other(holder);
+        }
+        Ok(keys)
     }
 
     /// Drops the ready and delayed messages that a key has now, and returns how many. Its unacked ones stay.

@@ -5,13 +5,19 @@ use std::ops::ControlFlow;
 use warren_core::message::Table;
 use warren_core::spec::{BindingSpec, PolicyKind, Target};
 use warren_core::traffic::Meter;
-use warren_core::view::{ChannelKey, ChannelView, ConnectionView, ConsumerKey, ConsumerView, ExchangeView, QueueView};
+use warren_core::view::{
+    ChannelKey, ChannelView, ConnectionView, ConsumerKey, ConsumerView, ExchangeView, PublisherView, QueueUse,
+    QueueView,
+};
 use warren_core::{ConnectionId, ExchangeName, Machine, Name, QueueName, VhostName};
 use warren_format::{convert, read};
 
 use super::Page;
 use crate::admin::{BindingView, PolicyView, QueueTotals};
 use crate::links::FederatedQueue;
+
+/// So many consumers that are only passed over count as one object of a page.
+const CONSUMERS_PER_OBJECT: usize = 8;
 
 /// What a list is of. Those from `ConsumersOn` on are of a whole group, and the others of each virtual host.
 #[derive(Clone, Debug)]
@@ -38,7 +44,12 @@ pub(crate) enum List {
     OperatorPolicies,
     Consumers,
     ConsumersOf(QueueName),
+    PublishersTo(QueueName),
+    /// The queues that a connection uses.
+    QueuesOf(ConnectionId),
     ConsumersOn(ChannelKey),
+    ConsumersOfConnection(ConnectionId),
+    AllConsumers,
     Connections,
     Channels,
     ChannelsOf(ConnectionId),
@@ -91,6 +102,8 @@ pub(crate) enum Row {
     Traffic(Meter),
     Number(u64),
     FederatedQueue(FederatedQueue),
+    Publisher(PublisherView),
+    QueueUse(QueueUse),
 }
 
 convert! {
@@ -98,14 +111,16 @@ convert! {
         Queues, Queue(name), QueueTotals, ExportedQueues(last_number), Exchanges, Exchange(name), ExchangeCount,
         Bindings, DeclaredBindings, BindingsFrom(source), BindingsTo(target), ExportedBindings(last_number), Policies,
         Consumers, ConsumersOf(queue), ConsumersOn(channel), Connections, Channels, ChannelsOf(connection), Traffic,
-        LastNumber, OperatorPolicies, FederatedQueues,
+        LastNumber, OperatorPolicies, FederatedQueues, PublishersTo(queue), QueuesOf(connection),
+        ConsumersOfConnection(connection), AllConsumers,
     }
     struct Place as read::Place { name, number, connection, channel, consumer, consumers_left }
     struct Query as read::Query { list, vhosts, place, objects }
     struct Listed as read::Listed { rows, next }
     enum Row as read::Row {
         EndOfVhost, Queue(view), QueueTotals(totals), Exchange(view), Binding(view), Policy(view), Connection(view),
-        Channel(view), Consumer(view), Traffic(meter), Number(number), FederatedQueue(queue),
+        Channel(view), Consumer(view), Traffic(meter), Number(number), FederatedQueue(queue), Publisher(view),
+        QueueUse(view),
     }
     struct QueueTotals as read::QueueTotals { queues, ready, unacked, delayed, consumers, stored_bytes }
     struct BindingView as read::BindingView { vhost, spec, number }
@@ -129,7 +144,8 @@ macro_rules! from_rows {
 
 from_rows! {
     Queue(QueueView), Exchange(ExchangeView), Binding(BindingView), Policy(PolicyView), Connection(ConnectionView),
-    Channel(ChannelView), Consumer(ConsumerView), Traffic(Meter), Number(u64), FederatedQueue(FederatedQueue)
+    Channel(ChannelView), Consumer(ConsumerView), Traffic(Meter), Number(u64), FederatedQueue(FederatedQueue),
+    Publisher(PublisherView), QueueUse(QueueUse)
 }
 
 /// A page breaks with the place at which the list goes on.
@@ -253,9 +269,17 @@ impl Reader<'_> {
             List::ConsumersOf(queue) => {
                 self.some_consumers(place.consumers_left.unwrap_or_else(|| machine.consumers_of(vhost, queue)))
             }
-            List::ConsumersOn(channel) => {
-                let rows =
-                    machine.consumers_on(*channel, place.consumer).map(|(key, view)| (key, view.map(Row::Consumer)));
+            List::PublishersTo(queue) => {
+                for publisher in machine.publishers_to(vhost, queue) {
+                    self.page.add(Some(Row::Publisher(publisher)));
+                }
+                ControlFlow::Continue(())
+            }
+            List::QueuesOf(connection) => self.queues_of(*connection, &place),
+            List::ConsumersOn(channel) => self.consumers_on(*channel, place.consumer),
+            List::ConsumersOfConnection(connection) => self.consumers_of_connection(*connection, &place),
+            List::AllConsumers => {
+                let rows = machine.consumers(place.consumer).map(|(key, view)| (key, view.map(Row::Consumer)));
                 self.page.fill(rows).map_break(|key| Place { consumer: Some(key), ..Place::default() })
             }
             List::Connections => {
@@ -327,6 +351,40 @@ impl Reader<'_> {
             let name = &queue.spec.name;
             self.some_consumers(machine.consumers_of(&vhost, name))
                 .map_break(|next| Place { name: Some(name.clone().into()), ..next })?;
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn consumers_on(&mut self, channel: ChannelKey, after: Option<ConsumerKey>) -> Read {
+        let rows = self.machine.consumers_on(channel, after).map(|(key, view)| (key, view.map(Row::Consumer)));
+        self.page.fill(rows).map_break(|key| Place { channel: Some(channel), consumer: Some(key), ..Place::default() })
+    }
+
+    /// The place has a consumer only if its channel may have more.
+    fn consumers_of_connection(&mut self, id: ConnectionId, place: &Place) -> Read {
+        if let (Some(channel), after @ Some(_)) = (place.channel, place.consumer) {
+            self.consumers_on(channel, after)?;
+        }
+        for (channel, _) in self.machine.channels_of(id, place.channel) {
+            self.page.add(None);
+            self.consumers_on(channel, None)?;
+            if self.page.is_full() {
+                return ControlFlow::Break(Place { channel: Some(channel), ..Place::default() });
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    /// Only the queues know who publishes to them, so it goes through all of the virtual host's.
+    fn queues_of(&mut self, id: ConnectionId, place: &Place) -> Read {
+        for (name, consumers, found) in self.machine.queue_uses(&self.vhost, id, place.last_name()) {
+            self.page.add(found.map(Row::QueueUse));
+            for _ in 0..consumers / CONSUMERS_PER_OBJECT {
+                self.page.add(None);
+            }
+            if self.page.is_full() {
+                return ControlFlow::Break(Place::after_name(name));
+            }
         }
         ControlFlow::Continue(())
     }

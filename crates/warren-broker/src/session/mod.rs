@@ -16,11 +16,13 @@ use tokio_util::task::AbortOnDropHandle;
 use warren_core::command::{ClientInfo, Command, Request, Scope, Settle, Settlement};
 use warren_core::effect::{Event, Outcome};
 use warren_core::spec::Fullness;
-use warren_core::{Epoch, Error, ErrorKind, Serial, Version, VhostName, limits};
+use warren_core::{ConnectionId, Epoch, Error, ErrorKind, Serial, Version, VhostName, limits};
 use warren_raft::Flush;
 
 use crate::admission::{Flow, Parcel};
 use crate::audit::Actor;
+use crate::client_board::OwnClient;
+use crate::doctor::Stay;
 use crate::epoch_handle::{EpochHandle, Mailbox};
 use crate::memory::Reservation;
 use crate::metrics::{ConnectionPresence, METRICS, Presence};
@@ -74,6 +76,7 @@ pub struct Session {
     written_cost: u64,
     readers: Arc<Readers>,
     presence: Option<ConnectionPresence>,
+    stay: Option<Box<Stay>>,
 }
 
 /// What a session is opened for.
@@ -175,6 +178,7 @@ impl Broker {
             written_cost: 0,
             readers: readers.clone(),
             presence: None,
+            stay: None,
         };
         session.gather(open);
         session.close_at_expiry();
@@ -249,12 +253,34 @@ impl Session {
     /// Has the client show in lists and metrics.
     pub fn set_client_info(&mut self, client: ClientInfo) {
         self.presence = Some(METRICS.enter_connection(&client.protocol));
+        self.stay = Some(self.broker.churn.enter(self.login(), self.vhost().clone(), &client));
+        let counts = self.readers.counts.clone();
+        self.broker.clients.add(OwnClient {
+            id: self.id(),
+            vhost: self.vhost().clone(),
+            client: client.clone(),
+            counts,
+        });
         self.gather(Command::SetClientInfo(Box::new(client)));
         self.name_actor();
         let seats = self.seats.insert(HeldSeats::new(self.broker.clone(), self.permissions.user().clone()));
         if let Some(check) = seats.take(Seats { connections: 1, channels: self.unseated_channels }) {
             self.hold_for(check);
         }
+    }
+
+    fn id(&self) -> ConnectionId {
+        ConnectionId { epoch: self.epoch(), serial: self.flow.serial }
+    }
+
+    /// Counts one read from the client's own socket.
+    pub fn count_received(&self, bytes: usize) {
+        self.readers.counts.count_received(bytes);
+    }
+
+    /// Counts one write to it.
+    pub fn count_sent(&self, bytes: usize) {
+        self.readers.counts.count_sent(bytes);
     }
 
     fn name_actor(&mut self) {
@@ -495,6 +521,9 @@ fn continues(last: &Settle, next: &Settle) -> bool {
 
 impl Drop for Session {
     fn drop(&mut self) {
+        if self.presence.is_some() {
+            self.broker.clients.remove(self.id());
+        }
         self.readers.end();
         // Nothing that is held back is done without its release.
         if std::mem::take(&mut self.holds).remain() {

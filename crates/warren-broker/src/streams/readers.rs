@@ -18,6 +18,7 @@ use super::reader::Reader;
 use super::status::{ReaderView, Status};
 use super::tags::Tags;
 use crate::Broker;
+use crate::client_board::ClientCounts;
 use crate::epoch_handle::EpochHandle;
 use crate::metrics::METRICS;
 
@@ -28,6 +29,8 @@ const UNACKED: usize = 1 << 17;
 pub(crate) struct Readers {
     pub(super) broker: Arc<Broker>,
     pub(super) epoch_handle: Arc<EpochHandle>,
+    /// The session's, to which they add their deliveries.
+    pub counts: Arc<ClientCounts>,
     connection: Serial,
     vhost: VhostName,
     user: UserName,
@@ -92,6 +95,7 @@ impl Readers {
         Arc::new(Self {
             broker,
             epoch_handle,
+            counts: Arc::default(),
             connection,
             vhost,
             user,
@@ -113,7 +117,7 @@ impl Readers {
         match &request {
             Request::Publish(_) => {}
             Request::Consume(consume) => self.add_candidate(channel, consume)?,
-            Request::Cancel(consumer) => self.state.lock().end_reader(channel, *consumer),
+            Request::Cancel(consumer) => self.end_reader(channel, *consumer),
             Request::Close => self.end_channel(channel),
             Request::Flow(flow) if self.grant(channel, *flow) => return Ok(None),
             _ if self.has_begun() => {
@@ -146,12 +150,19 @@ impl Readers {
         Ok(())
     }
 
+    fn end_reader(&self, channel: Serial, consumer: Serial) {
+        self.state.lock().end_reader(channel, consumer);
+        self.counts.forget(consumer);
+    }
+
     fn end_channel(&self, channel: Serial) {
         let state = &mut *self.state.lock();
         state.candidates.extract_if((channel, Serial(0))..=(channel, Serial(u64::MAX)), |_, _| true).for_each(drop);
+        self.counts.forget(channel);
         let Some(channel) = state.channels.remove(&channel) else { return };
         for reader in &channel.readers {
             state.running.remove(reader);
+            self.counts.forget(*reader);
         }
         state.unacked -= channel.tags.unacked_from_readers();
         self.has_room.notify_one();
@@ -211,7 +222,7 @@ impl Readers {
                 }
             }
             ChannelEvent::Replied(Reply::Reading(reading)) => self.start(*channel, reading),
-            ChannelEvent::Cancelled(consumer) => self.state.lock().end_reader(*channel, *consumer),
+            ChannelEvent::Cancelled(consumer) => self.end_reader(*channel, *consumer),
             ChannelEvent::Failed { .. } => self.end_channel(*channel),
             _ => {}
         }
@@ -313,12 +324,14 @@ impl Readers {
 
     /// Takes as many deliveries as the reader still has credit for, and returns the offset of the first that it leaves.
     pub(super) fn deliver(&self, consumer: Serial, mut deliveries: Vec<Delivery>) -> Option<u64> {
+        let now_ms = self.broker.now_ms();
         let state = &mut *self.state.lock();
-        let credit = &mut state.running.get_mut(&consumer)?.credit;
+        let Running { channel, credit, .. } = state.running.get_mut(&consumer)?;
         let first_left = deliveries.get(credit.available() as usize).and_then(|delivery| delivery.offset);
         deliveries.truncate(credit.available() as usize);
         if let Some(first) = deliveries.first() {
             METRICS.count_read(deliveries.len() as u64, first.auto_ack);
+            self.counts.count_read(*channel, consumer, deliveries.len() as u64, first.auto_ack, now_ms);
             credit.spend(deliveries.len() as u32);
             state.window_bytes += deliveries.iter().map(|delivery| delivery.cost).sum::<u64>();
             let delivered = deliveries.into_iter().map(|delivery| ChannelEvent::Delivered { consumer, delivery });

@@ -20,7 +20,7 @@ use crate::spec::{
 };
 use crate::storage::{Record, spaces};
 use crate::traffic::Meter;
-use crate::view::ExchangeView;
+use crate::view::{ExchangeView, UnroutableView};
 
 /// An exchange, with indexes of its bindings.
 pub(super) struct Exchange {
@@ -31,6 +31,7 @@ pub(super) struct Exchange {
     pub alternate: Option<ExchangeName>,
     /// Missing until there has been any.
     pub traffic: Option<Box<Meter>>,
+    pub unroutable: Option<Box<UnroutableView>>,
 
     // Derived from the bindings.
     pub outgoing: BindingIndex,
@@ -39,7 +40,7 @@ pub(super) struct Exchange {
 
 convert! {
     struct Exchange as state::Exchange {
-        vhost, spec, policy, alternate, traffic;
+        vhost, spec, policy, alternate, traffic, unroutable;
         derived outgoing, incoming
     }
 }
@@ -192,6 +193,7 @@ impl Catalog {
             policy: None,
             alternate: None,
             traffic: None,
+            unroutable: None,
             outgoing: BindingIndex::default(),
             incoming: BTreeSet::new(),
         };
@@ -278,8 +280,23 @@ impl Catalog {
         }
     }
 
+    /// Counts a message that a client has published to the exchange, and that reaches no queue.
+    pub(crate) fn count_unroutable(&mut self, cx: &Context, id: ExchangeId, routing_key: &[u8], is_returned: bool) {
+        if !cx.behaviour().keeps_more_statistics() {
+            return;
+        }
+        let unroutable = self.exchanges[id].unroutable.get_or_insert_default();
+        let of_its_kind = if is_returned { &mut unroutable.returned } else { &mut unroutable.dropped };
+        of_its_kind.add(1, cx.now_ms);
+        unroutable.total += 1;
+        unroutable.last_at_ms = Some(cx.now_ms);
+        if unroutable.last_key.as_ref().is_none_or(|last| last.as_bytes() != routing_key) {
+            unroutable.last_key = Some(Name::new(String::from_utf8_lossy(routing_key)));
+        }
+    }
+
     pub(crate) fn view_exchange(&self, id: ExchangeId) -> ExchangeView {
-        let Exchange { vhost, spec, policy, traffic, .. } = &self.exchanges[id];
+        let Exchange { vhost, spec, policy, traffic, unroutable, .. } = &self.exchanges[id];
         let applied = policy.as_ref().and_then(|name| self.policy(PolicyKind::Tenant, *vhost, name));
         ExchangeView {
             vhost: self.vhost(*vhost).name.clone(),
@@ -287,6 +304,7 @@ impl Catalog {
             policy: policy.clone(),
             policy_definition: applied.map(|policy| policy.definition.clone()).unwrap_or_default(),
             traffic: traffic.as_deref().copied().unwrap_or_default(),
+            unroutable: unroutable.as_deref().cloned().unwrap_or_default(),
         }
     }
 

@@ -81,6 +81,10 @@ impl Queues {
     ) {
         let is_keyed = self.get(id).is_some_and(Queue::is_keyed);
         let has_lost_lanes = !ready.is_empty();
+        // It may be among them. If it is not and goes on looping, it is noted again.
+        if let Some(queue) = self.queues.get_mut(id).filter(|_| has_lost_lanes || !delayed.is_empty()) {
+            queue.most_returned = None;
+        }
         let of_delayed = |messages| if is_keyed { Trash::Retries(id, messages) } else { Trash::Delayed(messages) };
         for trash in ready.into_iter().map(Trash::Ready).chain(delayed.into_iter().map(of_delayed)) {
             self.add_trash(cx, trash);

@@ -18,6 +18,7 @@ use crate::ids::{Caller, ChannelId, ConsumerId, QueueId, TransactionId, VhostId}
 use crate::notice::Notice;
 use crate::queues::Queues;
 use crate::storage::{Encoder, Line, MemorySize, PagedMap, Record, spaces};
+use crate::traffic::{ChannelStats, Meter};
 
 /// A channel. One whose deliveries are on lease has left its connection, and ends with the last of them.
 pub(super) struct Channel {
@@ -61,6 +62,8 @@ pub(super) struct Channel {
     pub attached: Option<Box<Attached>>,
     /// Its consumers get nothing for now.
     pub is_paused: bool,
+    pub traffic: Meter,
+    pub stats: ChannelStats,
 }
 
 impl Record for Channel {
@@ -81,15 +84,17 @@ pub(super) struct Unacked {
     pub message: MessageId,
     pub meta: MessageMeta,
     pub timeout: AckTimeout,
+    /// Zero if it was delivered in the first version, which has no place for the time.
+    pub delivered_at_ms: u64,
 }
 
 convert! {
     struct Channel as state::Channel {
         connection, vhost, number, mode, prefetch, open, consumers, reply_consumer, last_tag, unacked, unwritten, holds,
         shared_prefetch, prefetched, settlements, paused, takes_receipts, leases, wake_at_ms,
-        transaction, blocked_consumers, closing, attached, is_paused,
+        transaction, blocked_consumers, closing, attached, is_paused, traffic, stats,
     }
-    struct Unacked as state::Unacked { queue, consumer, message, meta, timeout }
+    struct Unacked as state::Unacked { queue, consumer, message, meta, timeout, delivered_at_ms }
 }
 
 impl MemorySize for Unacked {}
@@ -121,6 +126,8 @@ impl Channel {
             closing: None,
             attached: None,
             is_paused: false,
+            traffic: Meter::default(),
+            stats: ChannelStats::default(),
         }
     }
 
@@ -183,6 +190,7 @@ impl Sessions {
     }
 
     pub(crate) fn note_mode(&mut self, id: ChannelId, mode: ChannelMode) {
+        self.end_run();
         self.channels[id].mode = mode;
         self.abandon_transaction(id);
     }

@@ -1,5 +1,6 @@
 //! Connections: their exclusive queues and their delivery window.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -16,8 +17,9 @@ use crate::error::{Cause, Error};
 use crate::ids::{ChannelId, ConsumerId, QueueId, TransactionId, VhostId};
 use crate::limits;
 use crate::notice::Notice;
-use crate::queues::Queues;
+use crate::queues::{PublisherOrigin, Queues};
 use crate::storage::{Line, Record, spaces};
+use crate::traffic::Meter;
 
 /// A client's connection. It ends with its node's epoch.
 pub(super) struct Connection {
@@ -39,6 +41,9 @@ pub(super) struct Connection {
     pub by_token: bool,
     /// It is no client's, and does not count against the virtual host's limit.
     pub for_management: bool,
+    pub traffic: Meter,
+    /// Derived from its user and its client, when it first publishes.
+    pub origin: OnceCell<Arc<PublisherOrigin>>,
 }
 
 /// What a connection is opened with.
@@ -71,7 +76,8 @@ impl ConnectionCount {
 convert! {
     struct Connection as state::Connection {
         vhost, user, client, opened_at_ms, channels, exclusive_queues, unwritten_bytes, blocked_consumers, closing,
-        commit, by_token, for_management,
+        commit, by_token, for_management, traffic;
+        derived origin
     }
 }
 
@@ -125,6 +131,8 @@ impl Sessions {
             commit: None,
             by_token,
             for_management,
+            traffic: Meter::default(),
+            origin: OnceCell::new(),
         };
         self.connections_by_vhost.entry(vhost_id).or_default().add(&connection);
         self.connections.insert(id, connection);
@@ -144,6 +152,8 @@ impl Sessions {
             let properties = Table::try_from(client.properties.clone()).unwrap_or_default();
             cx.outbox.notice(notice.table("client_properties", &properties));
             connection.client = Some(client);
+            connection.origin.take();
+            self.last_publisher = None;
         }
     }
 

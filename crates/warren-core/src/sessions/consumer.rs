@@ -7,6 +7,7 @@ use warren_ids::{ConnectionId, Name, Serial};
 use warren_kv::Keyspace;
 use warren_message::Table;
 
+use super::delivery_times::DeliveryTimes;
 use super::link_credit::LinkCredit;
 use super::review::may_read;
 use super::{Departure, Sessions};
@@ -21,6 +22,7 @@ use crate::notice::Notice;
 use crate::queues::Queues;
 use crate::storage::{Record, spaces};
 use crate::topology::Topology;
+use crate::traffic::Meter;
 
 /// A channel's subscription to a queue.
 pub(super) struct Consumer {
@@ -39,6 +41,9 @@ pub(super) struct Consumer {
     /// Its own ack timeout, from its arguments.
     pub timeout_ms: Option<u64>,
     pub link: LinkCredit,
+    pub traffic: Meter,
+    pub delivery_times: DeliveryTimes,
+    pub last_settled_ms: Option<u64>,
 }
 
 impl Record for Consumer {
@@ -65,7 +70,7 @@ pub(super) enum ConsumerState {
 convert! {
     struct Consumer as state::Consumer {
         connection, channel, queue, tag, priority, prefetch, auto_ack, exclusive, arguments, unacked, state, kind,
-        timeout_ms, link,
+        timeout_ms, link, traffic, delivery_times, last_settled_ms,
     }
     enum ConsumerState as state::ConsumerState { Standby, Yielding, Ready, Full, Waiting, Reading }
 }
@@ -155,6 +160,9 @@ impl Sessions {
             kind,
             timeout_ms: timeout_ms.filter(|_| reading.is_none()),
             link: LinkCredit::default(),
+            traffic: Meter::default(),
+            delivery_times: DeliveryTimes::default(),
+            last_settled_ms: None,
         };
         consumer.notice(cx, topology, "consumer.created");
         self.consumers.insert(id, consumer);

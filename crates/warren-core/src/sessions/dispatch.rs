@@ -17,6 +17,7 @@ use crate::topology::Topology;
 struct DeliveryOptions {
     /// The consumer whose prefetch it counts against.
     consumer: Option<Serial>,
+    is_get: bool,
     auto_ack: bool,
     spare_credit: bool,
     timeout_ms: Option<u64>,
@@ -80,6 +81,12 @@ impl Sessions {
     fn deliver(&mut self, cx: &mut Context, queues: &mut Queues, id: ConsumerId, checkout: Checkout) {
         let consumer = &mut self.consumers[id];
         consumer.unacked += u64::from(!consumer.auto_ack);
+        if cx.behaviour().counts_by_client() {
+            consumer.traffic.count_delivery(checkout.meta.returns, cx.now_ms);
+            if !consumer.auto_ack {
+                consumer.delivery_times.add(cx.now_ms);
+            }
+        }
         if consumer.kind == ConsumerKind::Link {
             consumer.link.spend(1);
         }
@@ -94,6 +101,7 @@ impl Sessions {
         let channel = consumer.channel;
         let options = DeliveryOptions {
             consumer: (!consumer.auto_ack).then_some(id.serial),
+            is_get: false,
             auto_ack: consumer.auto_ack,
             spare_credit: consumer.has_spare_credit()
                 && self.channels[channel].shared_prefetch == 0
@@ -126,6 +134,7 @@ impl Sessions {
             let queue = &topology.queues[id];
             let options = DeliveryOptions {
                 consumer: None,
+                is_get: true,
                 auto_ack,
                 spare_credit: queue.settings().key_concurrency.is_none(),
                 timeout_ms: queue.settings().ack_timeout_ms,
@@ -133,6 +142,8 @@ impl Sessions {
             if let Some(delivery) = self.put_on_channel(cx, &topology.queues, channel, checkout, options) {
                 reply = Reply::Got { delivery, remaining: queue.ready() };
             }
+        } else if cx.behaviour().counts_by_client() {
+            self.channels[channel].stats.get_empty.add(1, cx.now_ms);
         }
         // The new head may expire sooner than the timer is set for.
         self.serve(cx, topology, id);
@@ -146,22 +157,35 @@ impl Sessions {
         queues: &Queues,
         id: ChannelId,
         Checkout { queue, message, meta }: Checkout,
-        DeliveryOptions { consumer, auto_ack, spare_credit, timeout_ms }: DeliveryOptions,
+        DeliveryOptions { consumer, is_get, auto_ack, spare_credit, timeout_ms }: DeliveryOptions,
     ) -> Option<Delivery> {
         let channel = &mut self.channels[id];
         channel.last_tag += 1;
         let tag = channel.last_tag;
         channel.prefetched += u64::from(consumer.is_some());
-        *channel.holds.entry(queue).or_default() += 1;
+        let held = channel.holds.entry(queue).or_default();
+        *held += 1;
+        if *held == 1 {
+            self.holders.insert((queue, id));
+        }
         let timeout = match timeout_ms {
             Some(ms) if !auto_ack => {
                 AckTimeout::At(self.ack_timeouts.0.add(cx.now_ms + ms + 1, (id, tag), &mut cx.disk))
             }
             _ => AckTimeout::Never,
         };
+        let connection = &mut self.connections[channel.connection];
+        connection.unwritten_bytes += meta.cost();
+        let mut delivered_at_ms = 0;
+        if cx.behaviour().counts_by_client() {
+            delivered_at_ms = cx.now_ms;
+            connection.traffic.count_delivery(meta.returns, cx.now_ms);
+            channel.traffic.count_delivery(meta.returns, cx.now_ms);
+            let of_its_kind = if is_get { channel.stats.gets(auto_ack) } else { channel.stats.deliveries(auto_ack) };
+            of_its_kind.add(1, cx.now_ms);
+        }
         let deliveries = if auto_ack { &mut channel.unwritten } else { &mut channel.unacked };
-        deliveries.insert(tag, Unacked { queue, consumer, message, meta, timeout }, &mut cx.disk);
-        self.connections[channel.connection].unwritten_bytes += meta.cost();
+        deliveries.insert(tag, Unacked { queue, consumer, message, meta, timeout, delivered_at_ms }, &mut cx.disk);
         cx.charge_bytes(meta.cost());
         cx.update_digest([id.serial.0, tag, message.0]);
         cx.outbox.wants(channel.connection).then(|| Delivery {

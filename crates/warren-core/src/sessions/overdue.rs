@@ -59,7 +59,7 @@ impl Sessions {
             channel.unacked.discard(tag, &mut cx.disk);
             channel.unacked.insert(tag, Unacked { timeout: AckTimeout::Passed, ..unacked }, &mut cx.disk);
             cx.tally.overdue += 1;
-            self.finish_delivery(cx, topology, id, Unacked { timeout: AckTimeout::Never, ..unacked }, RETURN);
+            self.finish_without_client(cx, topology, id, Unacked { timeout: AckTimeout::Never, ..unacked }, RETURN);
         }
     }
 }

@@ -56,6 +56,11 @@ impl Sessions {
         let Some(replies) = channel.reply_consumer.filter(|_| has_room) else { return };
         channel.last_tag += 1;
         connection.unwritten_bytes += meta.cost();
+        if cx.behaviour().counts_by_client() {
+            connection.traffic.count_delivery(0, cx.now_ms);
+            channel.traffic.count_delivery(0, cx.now_ms);
+            channel.stats.deliver_no_ack.add(1, cx.now_ms);
+        }
         let delivery = Delivery {
             tag: channel.last_tag,
             message: MessageId::default(),

@@ -15,9 +15,19 @@ use crate::ids::{ChannelId, ConsumerId};
 use crate::limits;
 use crate::queues::{Checkout, Queues};
 use crate::topology::Topology;
+use crate::traffic::Flow;
 
 /// Requeues a message, and does not count that as its failure.
 pub(super) const RETURN: Settlement = Settlement::Nack { requeue: true };
+
+/// How a delivery ends.
+#[derive(Clone, Copy)]
+struct Ending {
+    settlement: Settlement,
+    delay_ms: Option<u64>,
+    /// Only then does it count as the client's work.
+    is_by_client: bool,
+}
 
 impl Sessions {
     /// The delivery under a tag, unless a settlement in progress covers it.
@@ -146,7 +156,7 @@ impl Sessions {
     /// Acks the auto-ack deliveries up to this tag, which have been written to the client.
     pub(crate) fn release_written(&mut self, cx: &mut Context, topology: &mut Topology, id: ChannelId, tag: u64) {
         while let Some((_, unacked)) = self.channels[id].unwritten.pop_first_up_to(tag, &mut cx.disk) {
-            self.finish_delivery(cx, topology, id, unacked, Settlement::Ack);
+            self.finish_without_client(cx, topology, id, unacked, Settlement::Ack);
         }
     }
 
@@ -241,6 +251,23 @@ impl Sessions {
         settlement: Settlement,
         delay_ms: Option<u64>,
     ) {
+        self.finish(cx, topology, id, unacked, Ending { settlement, delay_ms, is_by_client: true });
+    }
+
+    /// Ends a delivery that its client has not settled: one with auto-ack, or one that is taken back.
+    pub(super) fn finish_without_client(
+        &mut self,
+        cx: &mut Context,
+        topology: &mut Topology,
+        id: ChannelId,
+        unacked: Unacked,
+        settlement: Settlement,
+    ) {
+        self.finish(cx, topology, id, unacked, Ending { settlement, delay_ms: None, is_by_client: false });
+    }
+
+    fn finish(&mut self, cx: &mut Context, topology: &mut Topology, id: ChannelId, unacked: Unacked, ending: Ending) {
+        let Ending { settlement, delay_ms, is_by_client } = ending;
         cx.charge(1);
         match unacked.timeout {
             AckTimeout::Never => {}
@@ -248,17 +275,30 @@ impl Sessions {
             AckTimeout::Passed => return,
         }
         cx.update_digest([unacked.queue.0, unacked.message.0, u64::from(settlement == Settlement::Ack)]);
-        self.return_credit(cx, topology, id, unacked);
+        let by_client = is_by_client.then_some(settlement);
+        if by_client == Some(Settlement::Ack) {
+            self.count_ack(cx, id);
+        }
+        self.return_credit(cx, topology, id, unacked, by_client);
         let checkout = Checkout { queue: unacked.queue, message: unacked.message, meta: unacked.meta };
         topology.queues.settle(cx, &topology.catalog, checkout, settlement, delay_ms);
     }
 
-    fn return_credit(&mut self, cx: &mut Context, topology: &mut Topology, id: ChannelId, unacked: Unacked) {
+    /// `by_client` is how the client has settled the delivery, if it has.
+    pub(super) fn return_credit(
+        &mut self,
+        cx: &mut Context,
+        topology: &mut Topology,
+        id: ChannelId,
+        unacked: Unacked,
+        by_client: Option<Settlement>,
+    ) {
         let channel = &mut self.channels[id];
         if let Entry::Occupied(mut count) = channel.holds.entry(unacked.queue) {
             *count.get_mut() -= 1;
             if *count.get() == 0 {
                 count.remove();
+                self.holders.remove(&(unacked.queue, id));
             }
         }
         let Some(serial) = unacked.consumer else { return };
@@ -273,6 +313,13 @@ impl Sessions {
             return;
         };
         consumer.unacked = consumer.unacked.saturating_sub(1);
+        consumer.delivery_times.remove(unacked.delivered_at_ms);
+        if by_client.is_some() && cx.behaviour().counts_by_client() {
+            consumer.last_settled_ms = Some(cx.now_ms);
+            if by_client == Some(Settlement::Ack) {
+                consumer.traffic.count(Flow::Acked, cx.now_ms);
+            }
+        }
         match consumer.state {
             ConsumerState::Full => self.offer(&mut topology.queues, consumer_id),
             ConsumerState::Yielding if consumer.unacked == 0 => {

@@ -13,10 +13,13 @@ use super::channel::Channel;
 use super::consumer::ConsumerState;
 use crate::command::ConsumerKind;
 use crate::epochs::Epochs;
-use crate::ids::{ChannelId, ConsumerId};
-use crate::queues::Holder;
+use crate::ids::{ChannelId, ConsumerId, QueueId};
+use crate::queues::{CountedPublisher, Holder};
 use crate::topology::Topology;
-use crate::view::{ChannelKey, ChannelView, ConnectionView, ConsumerKey, ConsumerView, HolderView, LinkView};
+use crate::traffic::{Flow, Meter};
+use crate::view::{
+    ChannelKey, ChannelView, ConnectionView, ConsumerKey, ConsumerView, HolderView, LinkView, PublisherView, QueueUse,
+};
 
 /// The sessions, with what is needed to name their nodes, virtual hosts and queues.
 #[derive(Clone, Copy)]
@@ -61,6 +64,68 @@ impl<'a> SessionViews<'a> {
         ids.map(move |id| (ConsumerKey(*id), self.view_consumer(*id)))
     }
 
+    pub fn consumers(
+        self,
+        after: Option<ConsumerKey>,
+    ) -> impl Iterator<Item = (ConsumerKey, Option<ConsumerView>)> + use<'a> {
+        let later = self.sessions.consumers.range(following(after.map(|key| key.0)));
+        later.map(move |(id, _)| (ConsumerKey(id), self.view_consumer(id)))
+    }
+
+    /// A queue's top publishers. The connections that have closed are summed by their origins.
+    pub fn publishers_to(self, queue: QueueId) -> Vec<PublisherView> {
+        let mut rows: Vec<(CountedPublisher, Option<ConnectionView>)> = Vec::new();
+        for mut row in self.topology.queues[queue].publishers().iter().cloned() {
+            let connection = row.publisher.connection.and_then(|id| self.view_connection(id));
+            row.publisher.connection = connection.as_ref().map(|open| open.id);
+            match rows.iter_mut().find(|(other, _)| other.publisher.is(&row.publisher)) {
+                Some((sum, _)) => sum.absorb(&row),
+                None => rows.push((row, connection)),
+            }
+        }
+        let view = |(row, connection): (CountedPublisher, _)| {
+            let origin = &row.publisher.origin;
+            let mut traffic = Meter::default();
+            traffic.merge(Flow::Published, row.published);
+            PublisherView {
+                user: origin.user.clone(),
+                by_token: origin.by_token,
+                connection,
+                host: origin.host.clone(),
+                client_name: origin.client_name.clone(),
+                traffic,
+                last_at_ms: row.last_at_ms,
+            }
+        };
+        rows.into_iter().map(view).collect()
+    }
+
+    /// What a connection does with a queue, if anything. It goes through all the queue's consumers.
+    pub fn use_of(self, connection: ConnectionId, id: QueueId) -> Option<QueueUse> {
+        let queue = &self.topology.queues[id];
+        let mut found = QueueUse {
+            queue: queue.spec().name.clone(),
+            is_owner: queue.owner() == Some(connection),
+            consumers: 0,
+            unacked: 0,
+            traffic: Meter::default(),
+        };
+        let of_its_node = queue.consumers().iter().filter(|consumer| consumer.epoch == connection.epoch);
+        for consumer in of_its_node.filter_map(|consumer| self.sessions.consumers.get(consumer)) {
+            if consumer.connection == connection {
+                found.consumers += 1;
+                found.unacked += consumer.unacked;
+                for flow in [Flow::Delivered, Flow::Redelivered, Flow::Acked] {
+                    found.traffic.merge(flow, consumer.traffic.of(flow));
+                }
+            }
+        }
+        if let Some(row) = queue.publishers().iter().find(|row| row.publisher.connection == Some(connection)) {
+            found.traffic.merge(Flow::Published, row.published);
+        }
+        (found.is_owner || found.consumers > 0 || found.traffic[Flow::Published] > 0).then_some(found)
+    }
+
     fn view_connection(self, id: ConnectionId) -> Option<ConnectionView> {
         let connection = self.sessions.connections.get(id).filter(|connection| !connection.is_closing())?;
         Some(ConnectionView {
@@ -72,6 +137,8 @@ impl<'a> SessionViews<'a> {
             opened_at_ms: connection.opened_at_ms,
             channels: connection.channels.len(),
             by_token: connection.by_token,
+            traffic: connection.traffic,
+            socket: None,
         })
     }
 
@@ -87,6 +154,8 @@ impl<'a> SessionViews<'a> {
             shared_prefetch: channel.shared_prefetch,
             key: ChannelKey(id),
             link: self.view_link(channel),
+            traffic: channel.traffic,
+            stats: Box::new(channel.stats),
         })
     }
 
@@ -128,6 +197,11 @@ impl<'a> SessionViews<'a> {
             active: consumer.state != ConsumerState::Standby,
             timeout_ms: consumer.ack_timeout_ms(queue.settings()),
             credit: (consumer.kind == ConsumerKind::Link).then_some(consumer.link.credit),
+            key: ConsumerKey(id),
+            is_reader: consumer.is_reader(),
+            traffic: consumer.traffic,
+            oldest_unacked_ms: consumer.delivery_times.oldest_ms(),
+            last_settled_ms: consumer.last_settled_ms,
         })
     }
 }

@@ -67,6 +67,9 @@ const OF_STREAMS: [&str; 8] = [
     "target-group-size",
 ];
 
+/// The properties that name a client among a queue's publishers. They are no arguments, and change no result.
+const OF_CLIENTS: [&str; 2] = ["connection_name", "product"];
+
 #[test]
 fn a_command_with_an_argument_needs_a_later_version_just_if_the_argument_is_new() {
     // The walk's keyed queues read the header `key`. It is the argument that names it which needs version 2.
@@ -92,8 +95,10 @@ fn a_command_with_an_argument_needs_a_later_version_just_if_the_argument_is_new(
             Request::Publish(publish),
         ];
         let needs = requests.iter().map(Request::needs).fold(put_policy(arguments).needs(), Version::max);
-        let needs_no_switch =
-            was_read_by_the_first_release(&name) || ONLY_REFUSED.contains(&&*name) || OF_STREAMS.contains(&&*name);
+        let needs_no_switch = was_read_by_the_first_release(&name)
+            || ONLY_REFUSED.contains(&&*name)
+            || OF_STREAMS.contains(&&*name)
+            || OF_CLIENTS.contains(&&*name);
         assert_eq!(needs == Version::V1, needs_no_switch, "see `needs` for '{name}'");
     }
 }
