@@ -403,6 +403,36 @@ tests:
             exp_annotations: { summary: "Node a has damaged data, and no majority of other nodes to heal it from." }
       - { alertname: WarrenDataDamaged, eval_time: 4m }
 
+  - name: a worker that holds a message and acks nothing is reported, and neither a slow one nor an idle one is
+    interval: 1m
+    input_series:
+      - series: 'warren_detailed_consumer_oldest_unacked_age_seconds{job="w", instance="a", vhost="/", queue="jobs", consumer="1.1", connection="c1", client="mailer"}'
+        values: "0+60x20 0x3"
+      - series: 'warren_detailed_consumer_messages_acked_total{job="w", instance="a", vhost="/", queue="jobs", consumer="1.1", connection="c1", client="mailer"}'
+        values: "7x20 8x3"
+      - series: 'warren_detailed_consumer_oldest_unacked_age_seconds{job="w", instance="a", vhost="/", queue="jobs", consumer="1.2", connection="c2"}'
+        values: "0+60x20 0x3"
+      - series: 'warren_detailed_consumer_messages_acked_total{job="w", instance="a", vhost="/", queue="jobs", consumer="1.2", connection="c2"}'
+        values: "0x24"
+      - series: 'warren_detailed_consumer_oldest_unacked_age_seconds{job="w", instance="a", vhost="/", queue="jobs", consumer="1.3", connection="c3", client="slow"}'
+        values: "1800x24"
+      - series: 'warren_detailed_consumer_messages_acked_total{job="w", instance="a", vhost="/", queue="jobs", consumer="1.3", connection="c3", client="slow"}'
+        values: "0+1x24"
+      - series: 'warren_detailed_consumer_oldest_unacked_age_seconds{job="w", instance="a", vhost="/", queue="jobs", consumer="1.4", connection="c4", client="idle"}'
+        values: "0x24"
+      - series: 'warren_detailed_consumer_messages_acked_total{job="w", instance="a", vhost="/", queue="jobs", consumer="1.4", connection="c4", client="idle"}'
+        values: "5x24"
+    alert_rule_test:
+      - { alertname: WarrenWorkerStuck, eval_time: 16m }
+      - alertname: WarrenWorkerStuck
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: w, vhost: /, queue: jobs, client: mailer, connection: c1 }
+            exp_annotations: { summary: "Worker mailer has held a message of queue jobs of / for 20m 0s, and acks nothing." }
+          - exp_labels: { severity: warning, job: w, vhost: /, queue: jobs, connection: c2 }
+            exp_annotations: { summary: "Worker c2 has held a message of queue jobs of / for 20m 0s, and acks nothing." }
+      - { alertname: WarrenWorkerStuck, eval_time: 22m }
+
   - name: dead letters that stay held are reported through a change of leader, and those that move on are not
     interval: 1m
     input_series:

@@ -244,6 +244,18 @@ groups:
           severity: warning
         annotations:
           summary: "The consumers of queue {{ $labels.queue }} of {{ $labels.vhost }} are {{ $value | humanizeDuration }} behind."
+      # A slow worker with a large prefetch holds old messages too, but goes on acking.
+      - alert: WarrenWorkerStuck
+        expr: |
+          max by (namespace, job, vhost, queue, client, connection) (
+            warren_detailed_consumer_oldest_unacked_age_seconds > 900
+            unless on (namespace, job, consumer) rate(warren_detailed_consumer_messages_acked_total[15m]) > 0
+          )
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Worker {{ or $labels.client $labels.connection }} has held a message of queue {{ $labels.queue }} of {{ $labels.vhost }} for {{ $value | humanizeDuration }}, and acks nothing."
       - alert: WarrenDeadLettersHeld
         expr: max by (namespace, job, vhost, queue) (warren_detailed_queue_dead_letters_held) > 0
         for: 15m

@@ -11,9 +11,9 @@ scrape_configs:
     static_configs: &nodes
       - targets: ["127.0.0.1:15692", "127.0.0.1:15693", "127.0.0.1:15694"]
 
-  # Eight series for each queue. Without this job, only the panels and alerts about single queues are lost.
+  # Series for each queue and consumer. Without this job, only the panels and alerts about single ones are lost.
   - job_name: warren-queues
     metrics_path: /metrics/detailed
     params:
-      family: [queue_coarse_metrics, queue_metrics]
+      family: [queue_coarse_metrics, queue_metrics, consumer_metrics]
     static_configs: *nodes

@@ -157,7 +157,7 @@ serviceMonitor:
   enabled: false
   labels: {}
   interval: 15s
-  # Also scrape series for each queue.
+  # Also scrape series for each queue and consumer.
   perQueue: false
 prometheusRule:
   enabled: false

@@ -16,7 +16,7 @@ spec:
       interval: {{ $.Values.serviceMonitor.interval }}
       {{- if eq . "/metrics/detailed" }}
       params:
-        family: [queue_coarse_metrics, queue_metrics]
+        family: [queue_coarse_metrics, queue_metrics, consumer_metrics]
       {{- end }}
       {{- with include "warren.metricsTls" $ }}
       scheme: https

@@ -20,6 +20,8 @@ DETAILED = "/metrics/detailed?family=queue_coarse_metrics&family=queue_metrics&f
 FAMILIES = """
     queue_coarse_metrics queue_metrics queue_consumer_count queue_delivery_metrics channel_queue_exchange_metrics
     connection_churn_metrics node_coarse_metrics node_metrics vhost_status exchange_names exchange_metrics
+    connection_coarse_metrics connection_metrics channel_metrics channel_exchange_metrics channel_queue_metrics
+    consumer_metrics
 """
 ALL_DETAILED = "/metrics/detailed?" + "&".join(f"family={family}" for family in FAMILIES.split())
 MEMORY = "/metrics/memory-breakdown"
@@ -155,9 +157,13 @@ def test_one_node_reports_an_exchange_and_every_node_a_virtual_host(cluster, cha
     channel.exchange_declare("reported", "topic")
     for _ in range(2):
         channel.basic_publish("reported", "", b"")
-    expected = {"rabbitmq_cluster_exchange_name": 1, "rabbitmq_detailed_exchange_messages_published_total": 2}
+    counts = {"published": 2, "unroutable_dropped": 2, "unroutable_returned": 0}
+    expected = {f"rabbitmq_detailed_exchange_messages_{name}_total": count for name, count in counts.items()}
+    expected["rabbitmq_cluster_exchange_name"] = 1
     settles_at(lambda: totals(cluster, ALL_DETAILED, vhost="/", exchange="reported"), expected)
-    assert totals(cluster, PER_OBJECT, exchange="reported") == {"rabbitmq_exchange_messages_published_total": 2}
+    assert totals(cluster, PER_OBJECT, exchange="reported") == {
+        f"rabbitmq_exchange_messages_{name}_total": count for name, count in counts.items()
+    }
     assert totals(cluster, ALL_DETAILED, vhost="/")["rabbitmq_cluster_vhost_status"] == 3
 
 

@@ -1,10 +1,14 @@
 //! Sums over the channels on this node.
 
+use std::sync::Arc;
+
+use futures::StreamExt;
 use prometheus::Registry;
 use warren_core::NodeId;
 
+use super::clients::reported_pages;
 use super::report_gauge;
-use crate::reads::{List, PAGE_OBJECTS, Place, Query, Row};
+use crate::reads::{List, Row};
 use crate::replica::LocalReplica;
 
 #[derive(Default)]
@@ -16,26 +20,18 @@ pub(super) struct ChannelTotals {
 }
 
 impl ChannelTotals {
-    /// Adds those of one group. A data group's leader also counts those on nodes with no replica, which cannot.
-    pub async fn count(&mut self, replica: &LocalReplica, me: NodeId, is_leading: bool) {
-        let members = replica.group().member_nodes();
-        let is_counted = |node: NodeId| node == me || is_leading && !members.contains(&node);
-        let mut next = Some(Place::default());
-        while let Some(place) = next {
-            let query = Query { list: List::Channels, vhosts: Vec::new(), place, objects: PAGE_OBJECTS };
-            let page = replica.list(query).await;
-            for row in page.rows {
-                if let Row::Channel(channel) = row
-                    && is_counted(channel.connection.node)
-                {
+    /// Adds those of one group that this node reports.
+    pub async fn count(&mut self, replica: &Arc<LocalReplica>, me: NodeId, is_leading: bool) {
+        let mut pages = reported_pages(replica.clone(), me, is_leading, List::Channels);
+        while let Some(rows) = pages.next().await {
+            for row in rows {
+                if let Row::Channel(channel) = row {
                     self.consumers += channel.consumers as u64;
                     self.unacked += channel.unacked;
                     self.prefetch += u64::from(channel.prefetch);
                     self.shared_prefetch += u64::from(channel.shared_prefetch);
                 }
             }
-            next = page.next;
-            tokio::task::yield_now().await;
         }
     }
 

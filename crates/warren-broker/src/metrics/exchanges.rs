@@ -12,29 +12,42 @@ use super::rows::RowWriter;
 use crate::reads::{Page, VhostWalk};
 use crate::replica::LocalReplica;
 
-const PUBLISHED: &str = "rabbitmq_exchange_messages_published_total";
-const PUBLISHED_HELP: &str = "Messages published to the exchange";
+type Reading = fn(&ExchangeView) -> u64;
+
+/// Each with its name and its help.
+const COUNTERS: [(&str, &str, Reading); 3] = [
+    ("rabbitmq_exchange_messages_published_total", "Messages published to the exchange", |exchange| {
+        exchange.traffic[ExchangeView::PUBLISH_IN]
+    }),
+    ("rabbitmq_exchange_messages_unroutable_returned_total", "Unroutable messages returned", |exchange| {
+        exchange.unroutable.returned.total()
+    }),
+    ("rabbitmq_exchange_messages_unroutable_dropped_total", "Unroutable messages dropped", |exchange| {
+        exchange.unroutable.dropped.total()
+    }),
+];
 
 /// One name with a series for each exchange.
 pub(super) enum ExchangeSeries {
     Names(RowWriter),
-    /// It leaves out those that have had none, as most of every virtual host's built-in exchanges.
-    Publishes(RowWriter),
+    /// It leaves out those that have had no publish, as most of every virtual host's built-in exchanges.
+    Counter(RowWriter, Reading),
 }
 
 impl ExchangeSeries {
     /// Those of `/metrics/per-object`.
     pub fn all() -> Vec<Self> {
-        vec![Self::Publishes(RowWriter::counter(PUBLISHED, PUBLISHED_HELP))]
+        COUNTERS.map(|(name, help, read)| Self::Counter(RowWriter::counter(name, help), read)).into()
     }
 
     /// Those of `/metrics/detailed` that are in one of RabbitMQ's families.
     pub fn detailed(families: &[String]) -> Vec<Self> {
-        let known = [
-            ("exchange_names", Self::Names(RowWriter::gauge("rabbitmq_cluster_exchange_name", "An exchange's type"))),
-            ("exchange_metrics", Self::Publishes(RowWriter::counter(detailed_name(PUBLISHED), PUBLISHED_HELP))),
-        ];
-        let wanted = known.into_iter().filter(|(own, _)| families.iter().any(|family| family == own));
+        let names =
+            ("exchange_names", Self::Names(RowWriter::gauge("rabbitmq_cluster_exchange_name", "An exchange's type")));
+        let counters = COUNTERS.map(|(name, help, read)| {
+            ("exchange_metrics", Self::Counter(RowWriter::counter(detailed_name(name), help), read))
+        });
+        let wanted = [names].into_iter().chain(counters).filter(|(own, _)| families.iter().any(|family| family == own));
         wanted.map(|(_, series)| series).collect()
     }
 
@@ -55,14 +68,14 @@ impl ExchangeSeries {
 
     fn write(&mut self, exchanges: &[ExchangeView]) -> String {
         let mut text = String::new();
-        for ExchangeView { vhost, spec, traffic, .. } in exchanges {
+        for view @ ExchangeView { vhost, spec, traffic, .. } in exchanges {
             let (exchange, vhost) = (("exchange", spec.name.as_str()), ("vhost", vhost.as_str()));
             match (&mut *self, traffic[ExchangeView::PUBLISH_IN]) {
                 (Self::Names(rows), _) => {
                     rows.write(&mut text, &[exchange, ("type", &spec.kind.to_string()), vhost], 1.0)
                 }
-                (Self::Publishes(_), 0) => {}
-                (Self::Publishes(rows), count) => rows.write(&mut text, &[exchange, vhost], count as f64),
+                (Self::Counter(..), 0) => {}
+                (Self::Counter(rows, read), _) => rows.write(&mut text, &[exchange, vhost], read(view) as f64),
             }
         }
         text

@@ -3,6 +3,7 @@
 mod aliases;
 mod amqp10;
 mod channels;
+mod clients;
 mod exchanges;
 mod families;
 mod groups;

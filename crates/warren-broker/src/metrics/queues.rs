@@ -72,7 +72,7 @@ fn lowest_position_lag(stream: &StreamView) -> u64 {
     stream.lowest_position.map_or(0, |lowest| stream.next.saturating_sub(lowest.max(stream.first)))
 }
 
-const LEVELS: [Level; 15] = [
+const LEVELS: [Level; 16] = [
     backlog("rabbitmq_queue_messages", "Ready and unacked messages", COARSE, |queue, _| {
         (queue.ready + queue.unacked) as f64
     }),
@@ -104,6 +104,9 @@ const LEVELS: [Level; 15] = [
         FINE,
         |queue, _| queue.held_letters as f64,
     ),
+    sum("warren_queue_paused", "Whether the queue's deliveries are paused", FINE, |queue, _| {
+        u8::from(queue.is_paused).into()
+    }),
     sum("warren_queue_keys_waiting", "Keys that have ready messages", FINE, |queue, _| {
         queue.keys.as_ref().map_or(0, |keys| keys.waiting) as f64
     }),
@@ -300,6 +303,8 @@ mod tests {
         QueueView {
             keys: None,
             stream: None,
+            is_paused: false,
+            most_returned: None,
             vhost: "a\"host".into(),
             spec: Arc::new(QueueSpec { name: name.into(), ..QueueSpec::default() }),
             policy: None,

@@ -9,6 +9,7 @@ use prometheus::{Gauge, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
 use warren_core::Machine;
 
 use super::channels::ChannelTotals;
+use super::clients::ClientSeries;
 use super::exchanges::ExchangeSeries;
 use super::families::resource_gauges;
 use super::groups::report_groups;
@@ -99,6 +100,10 @@ impl Broker {
                 (Series::detailed(families), ExchangeSeries::detailed(families), BTreeSet::from_iter(vhosts.clone()))
             }
         };
+        let of_clients = match &endpoint {
+            Endpoint::Detailed { families, vhosts } => ClientSeries::detailed(families, vhosts),
+            _ => Vec::new(),
+        };
 
         let has_totals = matches!(endpoint, Endpoint::Aggregated | Endpoint::PerObject);
         let readings = if has_totals { Some(Readings::take(&self, &led).await) } else { None };
@@ -110,7 +115,8 @@ impl Broker {
         let walk = VhostWalk::new(None, move |_, vhost| vhosts.is_empty() || vhosts.contains(vhost.as_str()));
         let of_queues = of_queues.into_iter().map(|series| series.text(led.clone(), walk.clone()));
         let of_exchanges = of_exchanges.into_iter().map(|series| series.text(led.clone(), walk.clone()));
-        let of_objects: Vec<_> = of_queues.chain(of_exchanges).collect();
+        let of_clients = of_clients.into_iter().map(|series| series.text(self.clone()));
+        let of_objects: Vec<_> = of_queues.chain(of_exchanges).chain(of_clients).collect();
         Ok(stream::iter([of_node]).chain(stream::iter(of_objects).flatten()).boxed())
     }
 

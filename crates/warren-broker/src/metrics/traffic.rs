@@ -190,7 +190,7 @@ impl Metrics {
         let mut got = [0; 2];
         let mut waits = None;
         let mut count_outcome = |outcome, count| match outcome {
-            Outcome::Routed => routed += count,
+            Outcome::Routed | Outcome::Duplicate => routed += count,
             Outcome::Unroutable => unroutable += count,
             Outcome::Refused => refused += count,
         };
