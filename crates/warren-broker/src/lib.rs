@@ -10,15 +10,19 @@ mod alarms;
 mod audit;
 mod call_session;
 mod cgroup;
+mod client_board;
 mod cluster;
 mod console_login;
 mod definitions;
+pub mod doctor;
 mod duties;
 mod epoch_handle;
 mod events;
+pub mod exported;
 mod fair_queue;
 mod getter;
 mod groups;
+pub mod history;
 mod host;
 mod import;
 pub mod json_table;
@@ -45,6 +49,7 @@ mod streams;
 mod subscription;
 mod throttle;
 mod upgrade;
+mod work;
 mod yielding;
 
 use std::sync::Arc;
@@ -119,6 +124,7 @@ pub struct Config {
     pub definitions: Option<(String, admin::Import)>,
     /// How long every member runs a newer build before the cluster switches to its version unasked.
     pub finish_upgrade_after: Duration,
+    pub doctor: doctor::Config,
     /// Where the machines' tasks run. With threads of their own there, no heartbeat waits for an entry or a query.
     pub machine_runtime: tokio::runtime::Handle,
 }
@@ -147,6 +153,9 @@ pub struct Broker {
     seats: seats::SeatCounts,
     links: links::Board,
     readers: streams::ReaderBoard,
+    churn: Arc<doctor::ChurnBoard>,
+    cluster_watch: doctor::ClusterWatch,
+    clients: client_board::ClientBoard,
 }
 
 fn unavailable(cause: &str) -> Error {
@@ -181,6 +190,9 @@ impl Broker {
             seats: Default::default(),
             links: Default::default(),
             readers: Default::default(),
+            churn: Default::default(),
+            cluster_watch: Default::default(),
+            clients: Default::default(),
         });
         broker.node.set_service(Arc::<Self>::downgrade(&broker));
         if let Err(stop) = broker.start_stored_replicas().await {

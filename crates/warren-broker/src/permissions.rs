@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use warren_core::command::{Publish, Request};
+use warren_core::command::{MessageAction, Publish, Request};
 use warren_core::message::{Table, Value};
 use warren_core::spec::{BindingSpec, Permissions, Right, Target, TopicPermissions, UserTag, Wildcard};
 use warren_core::stream::SOURCE_POSITION_PREFIX;
@@ -161,13 +161,9 @@ impl PermissionCache {
     pub fn check_request(&self, request: &Request) -> Result<(), Error> {
         use ResourceKind::{Exchange, Queue};
         match request {
-            Request::Publish(publish) | Request::StagePublish(publish) => {
-                self.check(Right::Write, Exchange, &publish.content.exchange)
-            }
+            Request::Publish(publish) | Request::StagePublish(publish) => self.check_publish(publish),
             Request::CheckExchange(exchange) => self.check(Right::Write, Exchange, exchange),
-            Request::Commit { publishes, .. } => {
-                publishes.iter().try_for_each(|publish| self.check(Right::Write, Exchange, &publish.content.exchange))
-            }
+            Request::Commit { publishes, .. } => publishes.iter().try_for_each(|publish| self.check_publish(publish)),
             Request::Get { queue, .. } | Request::PurgeQueue(queue) | Request::PurgeDelayed(queue) => {
                 self.check(Right::Read, Queue, queue)
             }
@@ -189,6 +185,15 @@ impl PermissionCache {
             Request::Redrive(redrive) => {
                 self.check(Right::Read, Queue, &redrive.queue).and(self.check(Right::Write, Exchange, ""))
             }
+            Request::HandleMessages(request) => {
+                self.check(Right::Read, Queue, &request.queue)?;
+                match request.action {
+                    MessageAction::Move(_) => self.check(Right::Write, Exchange, ""),
+                    MessageAction::Delete | MessageAction::Requeue | MessageAction::DeadLetter => Ok(()),
+                }
+            }
+            // It changes how the queue serves everyone, as a change to its arguments does.
+            Request::PauseQueue { queue, .. } => self.check(Right::Configure, Queue, queue),
             Request::DeclareExchange(spec) => {
                 self.check_declare(Exchange, &spec.name, &spec.arguments, "alternate-exchange")
             }
@@ -221,6 +226,15 @@ impl PermissionCache {
             | Request::Barrier
             | Request::Close => Ok(()),
         }
+    }
+
+    /// One that names its queue can reach any, as the default exchange can, and claims to have come by its exchange.
+    #[inline]
+    fn check_publish(&self, publish: &Publish) -> Result<(), Error> {
+        if publish.queue.is_some() {
+            self.check(Right::Write, ResourceKind::Exchange, "")?;
+        }
+        self.check(Right::Write, ResourceKind::Exchange, &publish.content.exchange)
     }
 
     /// Checks a declaration. An argument that passes messages on to an exchange needs what a binding would.

@@ -5,9 +5,10 @@ use warren_core::command::Publish;
 use warren_core::error::{Cause, Problem};
 use warren_core::message::{Content, Format, Properties, Value, amqp10};
 use warren_core::spec::{REPLY_TO, ReplyAddress};
-use warren_core::{Error, ErrorKind, ExchangeName, limits};
+use warren_core::{Error, ErrorKind, ExchangeName, QueueName, limits};
 
 use crate::Session;
+use crate::exported::Exported;
 
 const DELAY_HEADER: &str = "x-deliver-after";
 
@@ -139,6 +140,21 @@ impl Session {
             rejectable: true,
             ..Publish::default()
         })
+    }
+
+    /// The same for a message that was exported, and is to enter a queue just as it was.
+    pub(crate) fn prepare_exported(&mut self, message: Exported, queue: QueueName) -> Result<Publish, Error> {
+        let Exported { content, persistent, priority, expiration, user_id, due_at_ms } = message;
+        self.check_size(content.body.len() as u64)?;
+        if let Some(claimed) = &user_id {
+            self.check_user_id(claimed)?;
+        }
+        let ttl_ms = expiration.as_deref().map(ttl_ms).transpose()?;
+        let delay_ms = due_at_ms.unwrap_or(0).saturating_sub(self.broker().now_ms());
+        if delay_ms > limits::DURATION_MS {
+            return Err(invalid(format!("due_at: is more than {} milliseconds from now", limits::DURATION_MS)));
+        }
+        Ok(Publish { content, persistent, priority, ttl_ms, delay_ms, queue: Some(queue), ..Publish::default() })
     }
 
     fn check_user_id(&mut self, claimed: &[u8]) -> Result<(), Error> {

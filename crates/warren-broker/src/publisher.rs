@@ -9,9 +9,10 @@ use tokio::sync::watch;
 use warren_core::command::{Administration, ClientInfo, Request};
 use warren_core::effect::{ChannelEvent, Outcome};
 use warren_core::spec::Fullness;
-use warren_core::{Error, ErrorKind, GroupId, VhostName};
+use warren_core::{Error, ErrorKind, GroupId, QueueName, VhostName};
 
 use crate::call_session::channel_event;
+use crate::exported::Exported;
 use crate::memory::Reservation;
 use crate::metrics::METRICS;
 use crate::quota::Quota;
@@ -38,6 +39,10 @@ pub struct Publisher {
 pub struct PreparedMessage(Request);
 
 impl PreparedMessage {
+    pub(crate) fn size(&self) -> usize {
+        if let Request::Publish(publish) = &self.0 { publish.size() } else { 0 }
+    }
+
     /// Makes the message persistent, whatever its properties say.
     pub fn make_persistent(&mut self) {
         if let Request::Publish(publish) = &mut self.0 {
@@ -161,6 +166,11 @@ impl Publisher {
     /// Checks a message's size and properties.
     pub fn prepare(&mut self, message: Incoming) -> Result<PreparedMessage, Error> {
         self.call.session.prepare(message, None).map(Request::Publish).map(PreparedMessage)
+    }
+
+    /// The same for an exported message, which goes straight into a queue.
+    pub(crate) fn prepare_exported(&mut self, message: Exported, queue: QueueName) -> Result<PreparedMessage, Error> {
+        self.call.session.prepare_exported(message, queue).map(Request::Publish).map(PreparedMessage)
     }
 
     /// Checks that the user may publish a message, so that a batch can be refused before any of it is submitted.

@@ -79,6 +79,11 @@ impl Behaviour {
         self.0 >= Version::V2
     }
 
+    /// Whether traffic is counted by connection, channel and consumer, and a delivery keeps its time.
+    pub fn counts_by_client(self) -> bool {
+        self.0 >= Version::V2
+    }
+
     /// Whether a declare checks and compares only the arguments that RabbitMQ does, and keeps those of streams from queues.
     pub fn checks_arguments_as_rabbitmq(self) -> bool {
         self.0 >= Version::V2
@@ -106,6 +111,11 @@ impl Behaviour {
 
     /// Whether a message counts its failed deliveries, beside all its returns.
     pub fn counts_failures(self) -> bool {
+        self.0 >= Version::V2
+    }
+
+    /// Whether a publish that every queue has dropped as a duplicate has an outcome of its own.
+    pub fn tells_of_duplicates(self) -> bool {
         self.0 >= Version::V2
     }
 

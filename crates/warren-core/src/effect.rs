@@ -68,6 +68,7 @@ impl Event {
             }
             Self::Administered(Ok(Change::Imported { kept })) => kept,
             Self::On(_, ChannelEvent::Replied(Reply::Redriven(redriven))) => redriven.reason.as_mut_slice(),
+            Self::On(_, ChannelEvent::Replied(Reply::Handled(handled))) => handled.reason.as_mut_slice(),
             _ => &mut [],
         }
     }
@@ -117,6 +118,9 @@ pub enum Outcome {
     Unroutable,
     /// A full queue refused it. Other queues may have taken it.
     Refused,
+    /// Every queue that it reached had taken its message id before, and has dropped it. It counts as routed, and in
+    /// version 1 it is called so.
+    Duplicate,
 }
 
 /// A message on its way to a consumer.
@@ -176,6 +180,27 @@ impl Redriven {
     }
 }
 
+/// What has become of some chosen messages.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Handled {
+    /// One for each of the first messages, in their order. The others must be sent again.
+    pub fates: Vec<Fate>,
+    /// Why the first that was left was left.
+    pub reason: Option<Error>,
+}
+
+/// What has become of one chosen message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Done,
+    /// It was found, and is where it was.
+    Left,
+    /// The queue does not have it.
+    Missing,
+    /// It was not found, but the queue has more delayed or unacked messages than one entry looks through.
+    Unseen,
+}
+
 /// A queue that was looked for.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FoundQueue {
@@ -231,6 +256,7 @@ pub enum Reply {
     Bindings(Vec<Table>),
     /// In place of `Done`, for a consumer of a stream.
     Reading(Box<Reading>),
+    Handled(Box<Handled>),
 }
 
 /// The kind of request that failed.
@@ -281,7 +307,7 @@ convert! {
         Replied(reply), Failed { error, during }, Credit { delivery_count, credit, available, drain }, Rejected(error),
         QueueDeleted,
     }
-    enum Outcome as feed::Outcome { Routed, Unroutable, Refused }
+    enum Outcome as feed::Outcome { Routed, Unroutable, Refused, Duplicate }
     struct Delivery as feed::Delivery {
         tag, message, content, returns, show_returns, auto_ack, spare_credit, cost, waited_ms, failures;
         derived offset
@@ -292,8 +318,10 @@ convert! {
     enum Reply as feed::Reply {
         Done, Queue { name, ready, consumers }, Removed(count), Redriven(redriven), Got { delivery, remaining }, Empty,
         Stale(tags), Committed(outcomes), Purged { removed, resume }, Found(queue), Bindings(arguments),
-        Reading(reading),
+        Reading(reading), Handled(handled),
     }
+    struct Handled as feed::Handled { fates, reason }
+    enum Fate as feed::Fate { Done, Left, Missing, Unseen }
     enum During as feed::During { Publish, Settle(settlement), Call }
     enum Change as feed::Change { Created, Updated, Deleted, Imported { kept } }
 }

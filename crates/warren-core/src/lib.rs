@@ -30,6 +30,8 @@ pub mod traffic;
 
 pub mod view;
 
+pub mod browse;
+
 // What every owner is built from.
 mod storage;
 
@@ -68,7 +70,7 @@ mod machine;
 #[cfg(test)]
 mod tests;
 
-pub use arguments::delay_ms;
+pub use arguments::{delay_ms, names as argument_names};
 pub use catalog::{Access, StoredLink, TopicRules};
 pub use epochs::NodeEpoch;
 pub use error::{Error, ErrorKind, Resource, ResourceKind};

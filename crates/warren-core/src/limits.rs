@@ -74,6 +74,11 @@ pub const KEY_HOLDERS: usize = 8;
 /// The keys in one list of them.
 pub const LISTED_KEYS: usize = 1000;
 
+/// The publishers that a queue tells apart.
+pub const TOP_PUBLISHERS: usize = 8;
+/// The different times of delivery that a consumer remembers. Past that, it merges those that are close.
+pub const DELIVERY_TIMES: usize = 64;
+
 /// A stream's chunk ends with the message that reaches this size.
 pub const CHUNK_BYTES: u64 = 128 << 10;
 /// Counted for each message of a stream, beside its content. So a chunk has at most 2,048, even if they are empty.
@@ -110,8 +115,15 @@ pub const DESCRIPTION_BYTES: usize = 4096;
 /// the properties and the arguments that come over other protocols.
 pub const PROPERTIES_BYTES: usize = 131_072 - 8 - 12;
 
-/// The messages that one redrive may name.
+/// The messages that one call may name by their ids: to find, move, delete or take back.
 pub const CHOSEN_MESSAGES: usize = 10_000;
+/// Those of them that one command handles, outside a redrive.
+pub const CHOSEN_AT_ONCE: usize = 1000;
+
+/// The text that a search looks for in bodies, and that which it compares a header with.
+pub const SEARCH_TEXT_BYTES: usize = 4096;
+/// The headers that a search compares.
+pub const SEARCH_HEADERS: usize = 16;
 
 pub const PASSWORD_BYTES: usize = 1024;
 

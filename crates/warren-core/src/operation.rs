@@ -2,8 +2,8 @@
 
 use warren_ids::{ExchangeName, Name, QueueName};
 
-use crate::command::{Bookmark, Consume, PurgeKey, QueueChange, Receipts, Redrive, Request};
-use crate::effect::{Delivery, Redriven, Reply};
+use crate::command::{Bookmark, Consume, HandleMessages, PurgeKey, QueueChange, Receipts, Redrive, Request};
+use crate::effect::{Delivery, Handled, Redriven, Reply};
 use crate::error::{Error, ErrorKind};
 use crate::spec::{BindingSpec, DeleteConditions, ExchangeSpec, PurgeScope, QueueSpec};
 
@@ -88,6 +88,19 @@ pub fn redrive(redrive: Redrive) -> Operation<Redriven> {
         Reply::Redriven(redriven) => Some(*redriven),
         _ => None,
     })
+}
+
+/// Deletes, requeues, dead-letters or moves the first of some chosen messages.
+pub fn handle_messages(request: HandleMessages) -> Operation<Handled> {
+    Operation::new(Request::HandleMessages(Box::new(request)), |reply| match reply {
+        Reply::Handled(handled) => Some(*handled),
+        _ => None,
+    })
+}
+
+/// Stops a queue's deliveries, or lets them go on.
+pub fn pause_queue(queue: QueueName, is_paused: bool) -> Operation<()> {
+    Operation::new(Request::PauseQueue { queue, is_paused }, read_done)
 }
 
 /// Creates an exchange, or checks that it exists as the spec has it.

@@ -2,18 +2,19 @@
 //!
 //! Views own what they show, so that formatting a long list does not hold up `apply`.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use warren_format::command::EpochId;
-use warren_format::{Convert, DecodeError, convert, read};
-use warren_ids::{ConnectionId, MessageId, Name, NodeId, QueueName, UserName, VhostName};
-use warren_message::{Content, Table};
+use warren_format::{Convert, DecodeError, convert, read, state};
+use warren_ids::{ConnectionId, MessageId, Name, NodeId, QueueName, Serial, UserName, VhostName};
+use warren_message::{Table, Value};
 
 use crate::arguments::effective_definition;
-use crate::command::{Attachment, ChannelMode, ClientInfo};
+use crate::command::{Attachment, ChannelMode, ClientInfo, Protocol};
 use crate::ids::{ChannelId, ConsumerId, StreamId};
 use crate::spec::{ExchangeSpec, QueueSpec};
-use crate::traffic::{Flow, Meter};
+use crate::traffic::{ChannelStats, Count, Flow, Meter};
 
 /// A queue, with the counts of its messages and consumers.
 #[derive(Clone, Debug)]
@@ -45,6 +46,10 @@ pub struct QueueView {
     pub keys: Option<KeyCounts>,
     /// Only a stream has this. Its `ready` and `ready_bytes` are what it retains.
     pub stream: Option<Box<StreamView>>,
+    /// An operator has stopped its deliveries.
+    pub is_paused: bool,
+    /// Of the messages that have come back lately and are still here, the one that has come back most.
+    pub most_returned: Option<ReturnedMessage>,
 }
 
 impl QueueView {
@@ -55,6 +60,43 @@ impl QueueView {
             [&self.policy, &self.operator_policy].map(|policy| policy.as_ref().map_or(&none, |(_, keys)| keys));
         effective_definition(tenants, operators)
     }
+}
+
+/// A message that has come back to its queue: by a nack or a reject, with the loss of its consumer, or overdue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReturnedMessage {
+    pub message: MessageId,
+    pub returns: u32,
+    /// When it last came back.
+    pub at_ms: u64,
+}
+
+/// One of a queue's top publishers: an open connection, or else single calls and other connections together.
+#[derive(Clone, Debug)]
+pub struct PublisherView {
+    pub user: UserName,
+    pub by_token: bool,
+    pub connection: Option<ConnectionView>,
+    /// The address that it comes from. That of a single call is not known.
+    pub host: Option<Name>,
+    /// Missing also if it stands for clients of several names.
+    pub client_name: Option<Name>,
+    /// It counts [`Flow::Published`], to this queue and since the publisher was last among the top ones.
+    pub traffic: Meter,
+    pub last_at_ms: u64,
+}
+
+/// What one connection does with one queue.
+#[derive(Clone, Debug)]
+pub struct QueueUse {
+    pub queue: QueueName,
+    /// The queue is exclusive to it.
+    pub is_owner: bool,
+    /// Its consumers of the queue, and what those hold.
+    pub consumers: u64,
+    pub unacked: u64,
+    /// That of those consumers, and its publishes while it is among the queue's top publishers.
+    pub traffic: Meter,
 }
 
 /// What a stream retains, and how many positions it has.
@@ -94,6 +136,25 @@ pub struct ExchangeView {
     pub policy_definition: Table,
     /// It counts [`Self::PUBLISH_IN`] and [`Self::PUBLISH_OUT`].
     pub traffic: Meter,
+    pub unroutable: UnroutableView,
+}
+
+/// The messages that clients have published to an exchange, and that have reached no queue.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct UnroutableView {
+    pub total: u64,
+    /// Those that were mandatory, and the others.
+    pub returned: Count,
+    pub dropped: Count,
+    /// The routing key of the last.
+    pub last_key: Option<Name>,
+    pub last_at_ms: Option<u64>,
+}
+
+impl UnroutableView {
+    pub fn per_second(&self, now_ms: u64) -> f64 {
+        self.returned.per_second(now_ms) + self.dropped.per_second(now_ms)
+    }
 }
 
 impl ExchangeView {
@@ -115,6 +176,64 @@ pub struct ConnectionView {
     pub channels: usize,
     /// Whether `user` is a token's, and so someone else than a stored user of that name.
     pub by_token: bool,
+    /// That of all its channels, also of those that have closed.
+    pub traffic: Meter,
+    /// The machine leaves it empty, since only the connection's node knows it. A gRPC stream shares its socket, and
+    /// has none.
+    pub socket: Option<Box<SocketView>>,
+}
+
+impl ConnectionView {
+    /// What RabbitMQ's tools know it by.
+    pub fn name(&self) -> String {
+        self.client.connection_name(self.id)
+    }
+
+    pub fn client_name(&self) -> Option<Name> {
+        self.client.client_name()
+    }
+}
+
+impl ClientInfo {
+    /// The two ends of its socket, which gRPC's streams share, and so also the number of a stream.
+    pub fn connection_name(&self, id: ConnectionId) -> String {
+        let canonical = |address: SocketAddr| SocketAddr::from((address.ip().to_canonical(), address.port()));
+        let [peer, local] = [self.ends.peer, self.ends.local].map(canonical);
+        match self.protocol {
+            Protocol::Amqp { .. } | Protocol::Amqp10 { .. } => format!("{peer} -> {local}"),
+            Protocol::Grpc => format!("{peer} -> {local} stream {}", id.serial),
+        }
+    }
+
+    /// What the client calls itself: its `connection_name`, or else AMQP 1.0's container id or gRPC's user agent.
+    /// A long one is cut to the length of a name.
+    pub fn client_name(&self) -> Option<Name> {
+        let properties = Table::try_from(self.properties.clone()).unwrap_or_default();
+        let property = |key| properties.get(key).and_then(Value::as_str);
+        let otherwise = match &self.protocol {
+            Protocol::Amqp { .. } => None,
+            Protocol::Amqp10 { container_id, .. } => Some(container_id.as_str()),
+            Protocol::Grpc => property("product"),
+        };
+        let name = property("connection_name").into_iter().chain(otherwise).find(|name| !name.is_empty())?;
+        Some(Name::new(&name[..name.floor_char_boundary(crate::limits::NAME_BYTES)]))
+    }
+}
+
+/// What has gone through a connection's socket since its handshake, without the overhead of TLS.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SocketView {
+    pub received: Transfer,
+    pub sent: Transfer,
+}
+
+/// One direction of a socket.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Transfer {
+    pub bytes: u64,
+    pub bytes_per_second: f64,
+    /// The reads or the writes that it took, which RabbitMQ calls packets.
+    pub calls: u64,
 }
 
 /// A channel, with its connection.
@@ -130,6 +249,9 @@ pub struct ChannelView {
     pub key: ChannelKey,
     /// Set if it stands for an AMQP 1.0 link.
     pub link: Option<LinkView>,
+    /// An auto-ack delivery does not count as acked, here or for a connection or a consumer.
+    pub traffic: Meter,
+    pub stats: Box<ChannelStats>,
 }
 
 /// An AMQP 1.0 link. The two counts are its consumer's, and zero if it has none.
@@ -166,6 +288,15 @@ pub struct ConsumerView {
     pub timeout_ms: Option<u64>,
     /// What is left of its credit, if it is on an AMQP 1.0 link. It then has no prefetch.
     pub credit: Option<u32>,
+    pub key: ConsumerKey,
+    /// It reads a stream, so the machine sees neither its deliveries nor its acks.
+    pub is_reader: bool,
+    pub traffic: Meter,
+    /// When the oldest delivery that it holds was made. It may be somewhat too early once the consumer has held more
+    /// than [`DELIVERY_TIMES`](crate::limits::DELIVERY_TIMES) at once.
+    pub oldest_unacked_ms: Option<u64>,
+    /// When its client last acked, nacked or rejected a delivery.
+    pub last_settled_ms: Option<u64>,
 }
 
 /// A keyed queue's keys, counted.
@@ -227,11 +358,11 @@ impl KeyState {
     }
 }
 
-/// Who has an unsettled message of a key.
+/// Who has an unsettled message.
 #[derive(Clone, Debug)]
 pub struct HolderView {
     pub message: MessageId,
-    /// When it was delivered.
+    /// When it was delivered. It is zero if that was in version 1, which keeps no such time.
     pub since_ms: u64,
     /// Set if it has come back, and waits for its retry. Nobody has it then.
     pub retry_at_ms: Option<u64>,
@@ -242,53 +373,32 @@ pub struct HolderView {
     pub consumer_tag: Option<Name>,
 }
 
-/// The part of a queue to browse.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Section {
-    #[default]
-    Ready,
-    Delayed,
-}
-
-/// A message that was looked at, and left in its queue.
-#[derive(Clone, Debug)]
-pub struct Browsed {
-    pub id: MessageId,
-    pub content: Arc<Content>,
-    pub returns: u32,
-    pub enqueued_at_ms: u64,
-    pub due_at_ms: Option<u64>,
-    /// Its place in a stream.
-    pub offset: Option<u64>,
-}
-
-/// One page of a queue's messages.
-#[derive(Clone, Debug, Default)]
-pub struct Page {
-    /// The messages, in the order in which they would be delivered.
-    pub messages: Vec<Browsed>,
-    /// The place at which the next page begins. It stays valid however the queue changes. In a stream it is an offset.
-    pub next: Option<u128>,
-}
-
 convert! {
     struct QueueView as read::QueueView {
         keys, vhost, spec, policy, ready, ready_bytes, unacked, unacked_bytes, persistent, delayed, held_letters,
         held_letter_bytes, waiting_since_ms, consumers, traffic, operator_policy, head_message_timestamp,
-        delivery_limit, stream,
+        delivery_limit, stream, is_paused, most_returned,
     }
     struct StreamView as read::StreamView { id, first, next, chunks, oldest_ms, newest_ms, positions, lowest_position }
     struct PositionView as read::PositionView { name, offset, stored_at_ms, lag }
-    struct ExchangeView as read::ExchangeView { vhost, spec, policy, policy_definition, traffic }
-    struct ConnectionView as read::ConnectionView { id, node, vhost, user, client, opened_at_ms, channels, by_token }
+    struct ExchangeView as read::ExchangeView { vhost, spec, policy, policy_definition, traffic, unroutable }
+    struct UnroutableView as state::Unroutable { total, returned, dropped, last_key, last_at_ms }
+    struct ReturnedMessage as state::ReturnedMessage { message, returns, at_ms }
+    struct PublisherView as read::PublisherView { user, by_token, connection, host, client_name, traffic, last_at_ms }
+    struct QueueUse as read::QueueUse { queue, is_owner, consumers, unacked, traffic }
+    struct SocketView as read::SocketView { received, sent }
+    struct Transfer as read::Transfer { bytes, bytes_per_second, calls }
+    struct ConnectionView as read::ConnectionView {
+        id, node, vhost, user, client, opened_at_ms, channels, by_token, traffic;
+        derived socket
+    }
     struct ChannelView as read::ChannelView {
-        connection, number, mode, consumers, unacked, prefetch, shared_prefetch, key, link,
+        connection, number, mode, consumers, unacked, prefetch, shared_prefetch, key, link, traffic, stats,
     }
     struct LinkView as read::LinkView { attachment, delivery_count, credit }
     struct ConsumerView as read::ConsumerView {
         connection, channel_number, queue, tag, arguments, prefetch, unacked, auto_ack, exclusive, single_active,
-        active, timeout_ms, credit,
+        active, timeout_ms, credit, key, is_reader, traffic, oldest_unacked_ms, last_settled_ms,
     }
     struct KeyCounts as read::KeyCounts { header, waiting, blocked, is_indexing }
     enum KeyChoice as read::KeyChoice { Largest, Blocked, Only(key) }
@@ -297,13 +407,17 @@ convert! {
     struct HolderView as read::HolderView {
         message, since_ms, retry_at_ms, is_leased, connection, channel_number, consumer_tag,
     }
-    enum Section as read::Section { Ready, Delayed }
-    struct Browsed as read::Browsed { id, content, returns, enqueued_at_ms, due_at_ms, offset }
-    struct Page as read::BrowsedPage { messages, next }
 }
 
 macro_rules! keys {
     ($($key:ident),*) => {$(
+        impl $key {
+            /// Its number within its connection's epoch.
+            pub fn serial(self) -> Serial {
+                self.0.serial
+            }
+        }
+
         impl Convert for $key {
             type Form = EpochId;
 

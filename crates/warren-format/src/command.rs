@@ -115,6 +115,8 @@ forms! {
         "PurgeDelayed" PurgeDelayed(name: Name),
         "PurgeKey" [since V2] PurgeKey(purge: Box<PurgeKey>),
         "Redrive" Redrive(redrive: Box<Redrive>),
+        "HandleMessages" [since V2] HandleMessages(request: Box<HandleMessages>),
+        "PauseQueue" [since V2] PauseQueue { "1" queue: Name, "2" is_paused: bool },
         "DeleteQueue" DeleteQueue { "1" queue: Name, "2" if_unused: bool, "3" if_empty: bool },
         "DeclareExchange" DeclareExchange(spec: Box<ExchangeSpec>),
         "InspectExchange" InspectExchange(name: Name),
@@ -189,6 +191,34 @@ forms! {
         "2" destination: Option<Name>,
         "3" chosen: Vec<u64>,
         "4" resume: Option<Bookmark>,
+    }
+
+    /// A request to do one thing to some messages of a queue, whatever state each is in.
+    struct HandleMessages {
+        "1" queue: Name,
+        "2" action: MessageAction,
+        "3" messages: Vec<ChosenMessage>,
+    }
+
+    /// What is done to a chosen message.
+    enum MessageAction {
+        "Delete" Delete,
+        "Requeue" Requeue,
+        "DeadLetter" DeadLetter,
+        "Move" Move(destination: Option<Name>),
+    }
+
+    /// A message, and where it was last seen.
+    struct ChosenMessage {
+        "1" id: u64,
+        "2" hint: Option<Spot>,
+    }
+
+    /// Where a queue's message is.
+    enum Spot {
+        "Ready" Ready,
+        "Delayed" Delayed { "1" due_ms: u64 },
+        "Held" Held { "1" epoch: u64, "2" channel: u64, "3" tag: u64 },
     }
 
     /// A request to drop the messages that one key has waiting.

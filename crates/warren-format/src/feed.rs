@@ -88,6 +88,7 @@ forms! {
         "Routed" Routed,
         "Unroutable" Unroutable,
         "Refused" Refused,
+        "Duplicate" Duplicate,
     }
 
     /// A message on its way to a consumer.
@@ -118,6 +119,21 @@ forms! {
         "Found" Found(queue: Option<Box<FoundQueue>>),
         "Bindings" Bindings(arguments: Vec<Table>),
         "Reading" Reading(reading: Box<Reading>),
+        "Handled" Handled(handled: Box<Handled>),
+    }
+
+    /// What has become of the first of some chosen messages.
+    struct Handled {
+        "1" fates: Vec<Fate>,
+        "2" reason: Option<Error>,
+    }
+
+    /// What has become of one chosen message.
+    enum Fate {
+        "Done" Done,
+        "Left" Left,
+        "Missing" Missing,
+        "Unseen" Unseen,
     }
 
     /// Where a new reader of a stream begins.

@@ -1,12 +1,15 @@
 //! What a node asks of another's replica of a data group, and the views that it gets. All of it is since version 2.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
+
+use bytes::Bytes;
 
 use crate::Name;
 use crate::catalog::{BindingSpec, ExchangeSpec, Policy, QueueSpec, Target};
-use crate::command::{Attachment, ChannelMode, ClientInfo, EpochId};
-use crate::message::{Content, Table};
-use crate::state::{Meter, NodeEpoch};
+use crate::command::{Attachment, ChannelMode, ClientInfo, EpochId, Spot};
+use crate::message::{Content, Reason, Table};
+use crate::state::{ChannelStats, Count, Meter, NodeEpoch, ReturnedMessage, Unroutable};
 
 forms! {
     /// What [`Call::Ask`](crate::peer::Call::Ask) holds.
@@ -19,8 +22,18 @@ forms! {
         "List" List(query: Query),
         /// Answered by `Result<BrowsedPage, Error>`.
         "Browse" Browse(browse: Browse),
+        /// Answered by `Result<DeadLetterCounts, Error>`.
+        "DeadLetters" DeadLetters(browse: Browse),
+        /// Answered by `Result<Lookup, Error>`.
+        "Message" Message { "1" vhost: Name, "2" queue: Name, "3" id: u64 },
         /// Answered by `Result<Vec<KeyView>, Error>`.
         "Keys" Keys(query: KeyQuery),
+        /// Answered by its [`Histories`](crate::history::Histories), once it has any.
+        "History" History(query: crate::history::HistoryQuery),
+        /// Answered by `Option<Diagnosis>`, for these virtual hosts or for all.
+        "Diagnose" Diagnose(vhosts: Option<Vec<Name>>),
+        /// Of the node itself, and answered by its [`Vitals`](crate::doctor::Vitals).
+        "Vitals" Vitals,
         /// Answered by the [`Piece`](crate::peer::Piece)s of a snapshot.
         "Backup" Backup,
         /// Of the node itself, and answered by its [`Seats`] of that user.
@@ -39,6 +52,42 @@ forms! {
         "Positions" Positions { "1" vhost: Name, "2" stream: Name },
         /// Of the node itself, and answered by the [`ReaderView`]s of its readers of that stream.
         "Readers" Readers { "1" vhost: Name, "2" stream: Name },
+        /// Of the node itself, and answered by the [`ClientReport`]s of those of its connections.
+        "Clients" Clients(choice: ClientChoice),
+    }
+
+    /// Which of a node's connections are asked for.
+    enum ClientChoice {
+        "All" All,
+        "Reading" Reading,
+        "Only" Only(connection: EpochId),
+    }
+
+    /// What only its own node knows of a connection.
+    struct ClientReport {
+        "1" connection: EpochId,
+        "2" socket: Option<SocketView>,
+        "3" reads: Option<Box<StreamReads>>,
+    }
+
+    /// What has gone through a connection's socket.
+    struct SocketView {
+        "1" received: Transfer,
+        "2" sent: Transfer,
+    }
+
+    /// One direction of a socket.
+    struct Transfer {
+        "1" bytes: u64,
+        "2" bytes_per_second: f64,
+        "3" calls: u64,
+    }
+
+    /// The deliveries from streams to a connection, and to its channels and consumers by their serials.
+    struct StreamReads {
+        "1" all: Count,
+        "2" channels: BTreeMap<u64, ChannelStats>,
+        "3" consumers: BTreeMap<u64, Count>,
     }
 
     /// How a shovel or a federation link is doing.
@@ -146,6 +195,10 @@ forms! {
         "ChannelsOf" ChannelsOf(connection: EpochId),
         "Traffic" Traffic,
         "LastNumber" LastNumber,
+        "PublishersTo" PublishersTo(queue: Name),
+        "QueuesOf" QueuesOf(connection: EpochId),
+        "ConsumersOfConnection" ConsumersOfConnection(connection: EpochId),
+        "AllConsumers" AllConsumers,
     }
 
     /// Where a list goes on.
@@ -178,6 +231,8 @@ forms! {
         "Traffic" Traffic(meter: Meter),
         "Number" Number(number: u64),
         "FederatedQueue" FederatedQueue(queue: FederatedQueue),
+        "Publisher" Publisher(view: PublisherView),
+        "QueueUse" QueueUse(view: QueueUse),
     }
 
     /// A queue, with the counts of its messages and consumers.
@@ -201,6 +256,8 @@ forms! {
         "17" delivery_limit: Option<u64>,
         "18" keys: Option<KeyCounts>,
         "19" stream: Option<Box<StreamView>>,
+        "20" is_paused: bool,
+        "25" most_returned: Option<ReturnedMessage>,
     }
 
     /// Some queues, counted together.
@@ -220,6 +277,7 @@ forms! {
         "3" policy: Option<Name>,
         "4" policy_definition: Table,
         "5" traffic: Meter,
+        "6" unroutable: Unroutable,
     }
 
     /// A binding, with its virtual host and its number.
@@ -246,6 +304,7 @@ forms! {
         "6" opened_at_ms: u64,
         "7" channels: u64,
         "8" by_token: bool,
+        "9" traffic: Meter,
     }
 
     /// A channel, with its connection.
@@ -259,6 +318,8 @@ forms! {
         "7" shared_prefetch: u32,
         "8" key: EpochId,
         "9" link: Option<LinkView>,
+        "10" traffic: Meter,
+        "11" stats: Box<ChannelStats>,
     }
 
     /// An AMQP 1.0 link, with its consumer's credit.
@@ -283,6 +344,31 @@ forms! {
         "11" active: bool,
         "12" timeout_ms: Option<u64>,
         "13" credit: Option<u32>,
+        "14" key: EpochId,
+        "15" is_reader: bool,
+        "16" traffic: Meter,
+        "17" oldest_unacked_ms: Option<u64>,
+        "18" last_settled_ms: Option<u64>,
+    }
+
+    /// One of a queue's top publishers.
+    struct PublisherView {
+        "1" user: Name,
+        "2" by_token: bool,
+        "3" connection: Option<ConnectionView>,
+        "4" host: Option<Name>,
+        "5" client_name: Option<Name>,
+        "6" traffic: Meter,
+        "7" last_at_ms: u64,
+    }
+
+    /// What one connection does with one queue.
+    struct QueueUse {
+        "1" queue: Name,
+        "2" is_owner: bool,
+        "3" consumers: u64,
+        "4" unacked: u64,
+        "5" traffic: Meter,
     }
 
     /// A request for a page of a queue's messages.
@@ -290,9 +376,48 @@ forms! {
         "1" vhost: Name,
         "2" queue: Name,
         "3" section: Section,
-        "4" from: u128,
+        "4" from: Cursor,
         "5" count: u64,
         "6" key: Option<Name>,
+        "7" filter: MessageFilter,
+    }
+
+    /// Where a browse goes on.
+    struct Cursor {
+        "1" channel: u128,
+        "2" place: u128,
+    }
+
+    /// The conditions that a message must meet.
+    struct MessageFilter {
+        "1" ids: Vec<u64>,
+        "2" contains: Bytes,
+        "3" headers: Vec<(Bytes, Bytes)>,
+        "4" death_reason: Option<Reason>,
+        "5" death_queue: Option<Name>,
+    }
+
+    /// The result of one look for a message.
+    enum Lookup {
+        "Found" Found(message: Box<Browsed>),
+        "Missing" Missing,
+        "Unseen" Unseen,
+    }
+
+    /// Some of a queue's messages, counted by their last death.
+    struct DeadLetterCounts {
+        "1" groups: Vec<DeadLetterGroup>,
+        "2" examined: u64,
+        "3" next: Option<Cursor>,
+    }
+
+    /// The messages that last died in one queue for one reason.
+    struct DeadLetterGroup {
+        "1" queue: Name,
+        "2" reason: Reason,
+        "3" messages: u64,
+        "4" oldest_ms: u64,
+        "5" newest_ms: u64,
     }
 
     /// How many keys of a keyed queue have ready messages, and how many of those are at their concurrency.
@@ -350,12 +475,15 @@ forms! {
     enum Section {
         "Ready" Ready,
         "Delayed" Delayed,
+        "Unacked" Unacked,
     }
 
     /// One page of a queue's messages.
     struct BrowsedPage {
         "1" messages: Vec<Browsed>,
-        "2" next: Option<u128>,
+        "2" next: Option<Cursor>,
+        "3" examined: u64,
+        "4" is_full: bool,
     }
 
     /// A message that was looked at, and left in its queue.
@@ -364,8 +492,10 @@ forms! {
         "2" content: Content,
         "3" returns: u32,
         "4" enqueued_at_ms: u64,
-        "5" due_at_ms: Option<u64>,
+        "5" spot: Spot,
         "6" offset: Option<u64>,
+        "7" persistent: bool,
+        "8" holder: Option<HolderView>,
     }
 
     /// What a stream retains, and how many positions it has.

@@ -128,6 +128,85 @@ forms! {
         "4" in_period_before: [u32; 5],
     }
 
+    /// One traffic counter: the total, and the counts in the latest two periods.
+    #[derive(Default)]
+    struct Count {
+        "1" total: u64,
+        "2" period: u64,
+        "3" in_period: u64,
+        "4" in_period_before: u64,
+    }
+
+    /// What came of a channel's publishes, and its deliveries by kind.
+    #[derive(Default)]
+    struct ChannelStats {
+        "1" [since V2] confirm: Count,
+        "2" [since V2] return_unroutable: Count,
+        "3" [since V2] drop_unroutable: Count,
+        "4" [since V2] deliver: Count,
+        "5" [since V2] deliver_no_ack: Count,
+        "6" [since V2] get: Count,
+        "7" [since V2] get_no_ack: Count,
+        "8" [since V2] get_empty: Count,
+    }
+
+    /// The publishes to an exchange that reached no queue.
+    struct Unroutable {
+        "1" total: u64,
+        "2" returned: Count,
+        "3" dropped: Count,
+        "4" last_key: Option<Name>,
+        "5" last_at_ms: Option<u64>,
+    }
+
+    /// Who publishes most to a queue, in the order of their last publishes.
+    #[derive(Default)]
+    struct TopPublishers {
+        "1" latest: Option<CountedPublisher>,
+        "2" earlier: Vec<CountedPublisher>,
+    }
+
+    /// A publisher, with what it has sent to one queue.
+    struct CountedPublisher {
+        "1" publisher: Publisher,
+        "2" published: Count,
+        "3" last_at_ms: u64,
+    }
+
+    /// One connection that publishes, or several of one origin.
+    struct Publisher {
+        "1" connection: Option<EpochId>,
+        "2" origin: PublisherOrigin,
+    }
+
+    /// What is still known of a publisher once its connection has closed.
+    struct PublisherOrigin {
+        "1" user: Name,
+        "2" by_token: bool,
+        "3" host: Option<Name>,
+        "4" client_name: Option<Name>,
+    }
+
+    /// A message that has come back to its queue.
+    struct ReturnedMessage {
+        "1" message: u64,
+        "2" returns: u32,
+        "3" at_ms: u64,
+    }
+
+    /// When a consumer's unacked deliveries were made.
+    #[derive(Default)]
+    struct DeliveryTimes {
+        "1" spans: Vec<DeliverySpan>,
+    }
+
+    /// How many deliveries from between two times are unacked.
+    struct DeliverySpan {
+        "1" first_ms: u64,
+        "2" last_ms: u64,
+        "3" unacked: u64,
+    }
+
     /// The header of a paged map whose keys are numbers. The values are kept in the keyspace that it names.
     #[derive(Default)]
     struct PagedMap {
@@ -214,6 +293,7 @@ forms! {
         "3" policy: Option<Name>,
         "4" alternate: Option<Name>,
         "5" [since V2] traffic: Option<Box<Meter>>,
+        "6" [since V2] unroutable: Option<Box<Unroutable>>,
     }
 
     /// A stored binding, with its source and destination by id.
@@ -258,6 +338,9 @@ forms! {
         "24" [since V2] keys: Option<Box<Keys>>,
         "25" [since V2] paid_until_ns: u64,
         "26" [since V2] stream: Option<Box<Stream>>,
+        "27" [since V2] is_paused: bool,
+        "31" [since V2] publishers: TopPublishers,
+        "32" [since V2] most_returned: Option<ReturnedMessage>,
     }
 
     /// A stream. `chunks` has a [`Chunk`] under its last offset, `summaries` its [`ChunkSummary`] under its newest time
@@ -515,6 +598,7 @@ forms! {
         "10" [since V2] commit: Option<u64>,
         "11" [since V2] by_token: bool,
         "12" [since V2] for_management: bool,
+        "13" [since V2] traffic: Meter,
     }
 
     /// A stored channel, with its consumers and unacked deliveries.
@@ -543,6 +627,8 @@ forms! {
         "22" [since V2] closing: Option<Departure>,
         "23" [since V2] attached: Option<Box<Attached>>,
         "24" [since V2] is_paused: bool,
+        "25" [since V2] traffic: Meter,
+        "26" [since V2] stats: ChannelStats,
     }
 
     /// A channel's AMQP 1.0 link, with the id of its queue.
@@ -564,6 +650,7 @@ forms! {
         "3" message: u64,
         "4" meta: MessageMeta,
         "5" timeout: Timeout,
+        "6" [since V2] delivered_at_ms: u64,
     }
 
     /// When an unacked delivery is overdue.
@@ -589,6 +676,9 @@ forms! {
         "12" kind: ConsumerKind,
         "13" timeout_ms: Option<u64>,
         "14" [since V2] link: LinkCredit,
+        "15" [since V2] traffic: Meter,
+        "16" [since V2] delivery_times: DeliveryTimes,
+        "17" [since V2] last_settled_ms: Option<u64>,
     }
 
     /// The flow control of a consumer on an AMQP 1.0 link.
@@ -641,6 +731,7 @@ forms! {
         "6" has_refusal: bool,
         "7" remainder: PagedQueue,
         "8" is_lone_publish: bool,
+        "9" is_taken: bool,
     }
 
     /// A transaction's message, with its route as of when it was published.

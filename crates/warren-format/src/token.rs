@@ -1,7 +1,8 @@
 //! What clients are given to hand back. Any node of any later release may get it, and so may one that has been
 //! rolled back, so it is always written in version 1.
 //!
-//! A page token is a `u128`, and a redrive's is a [`Bookmark`](crate::command::Bookmark).
+//! A page token is a `u128`, or among unacked messages a pair of them, and a redrive's is a
+//! [`Bookmark`](crate::command::Bookmark).
 
 use crate::{Form, Name, Version};
 

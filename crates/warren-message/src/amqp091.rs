@@ -77,7 +77,7 @@ impl Content {
     }
 
     /// The routing key and those in `CC`. The keys from `BCC` are hidden from consumers.
-    pub(crate) fn visible_routing_keys(&self, properties: &Properties) -> Vec<Bytes> {
+    pub fn visible_routing_keys(&self, properties: &Properties) -> Vec<Bytes> {
         let mut keys = vec![self.routing_key.clone()];
         if let Some(Value::Array(copies)) = properties.headers.as_ref().and_then(|headers| headers.get("CC")) {
             keys.extend(copies.iter().filter_map(Value::as_bytes).filter(|key| self.other_keys.contains(key)).cloned());

@@ -71,7 +71,7 @@ convert! {
 
 impl DeathReason {
     /// What consumers are told, in RabbitMQ's words.
-    pub(crate) fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Rejected => "rejected",
             Self::Expired => "expired",
@@ -80,7 +80,7 @@ impl DeathReason {
         }
     }
 
-    pub(crate) fn named(name: &str) -> Option<Self> {
+    pub fn named(name: &str) -> Option<Self> {
         [Self::Rejected, Self::Expired, Self::MaxLength, Self::DeliveryLimit].into_iter().find(|one| one.name() == name)
     }
 }
@@ -111,7 +111,8 @@ impl History {
     /// The most deaths that are kept. The oldest give way.
     pub const MAX_DEATHS: usize = 100;
 
-    pub(crate) fn of(deaths: Vec<Death>) -> Self {
+    /// The latest death comes first.
+    pub fn of(deaths: Vec<Death>) -> Self {
         Self { deaths, doublings: 0 }
     }
 

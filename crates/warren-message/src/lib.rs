@@ -127,6 +127,11 @@ impl Content {
         self.history.get_or_insert_default().record(death);
     }
 
+    /// Where and why the message last died, if it is a dead letter.
+    pub fn last_death(&self) -> Option<&Death> {
+        self.history.as_ref()?.deaths().first()
+    }
+
     /// Gives a dead letter the address that it had in the queue where it last died, and names that queue.
     pub fn return_to_last_death(&mut self) -> Option<QueueName> {
         let death = self.history.as_ref()?.deaths().first()?;
@@ -144,7 +149,8 @@ impl Content {
         }
     }
 
-    fn annotate(&mut self, annotation: Annotation) {
+    /// Adds an annotation, in place of any of its kind.
+    pub fn annotate(&mut self, annotation: Annotation) {
         self.annotations.retain(|other| std::mem::discriminant(other) != std::mem::discriminant(&annotation));
         self.annotations.push(annotation);
     }

@@ -281,7 +281,7 @@ impl Clients {
                         continue;
                     }
                     let copy = identify(queue, &delivery);
-                    ledger.delivered(copy, queue == DEAD, delivery.message, delivery.returns > 0);
+                    ledger.delivered(copy, queue == DEAD, delivery.message, delivery.returns);
                     if delivery.returns == 0 && std::mem::replace(&mut newest, delivery.message) > delivery.message {
                         ledger.break_promise(format!("{copy:?} was delivered out of order"));
                     }

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, VecDeque};
 
 use bytes::{Buf, BufMut};
 use warren_broker::CallSession;
+use warren_core::browse::{Browse, Cursor};
 use warren_core::command::{Publish, Request, Scope, Settle, Settlement};
 use warren_core::effect::{ChannelEvent, Delivery};
 use warren_core::message::{Content, Properties, Table, Value};
 use warren_core::spec::PurgeScope;
-use warren_core::view::Section;
 use warren_core::{Error, Machine, operation};
 
 use crate::clients::{Clients, Job, declare, open_call, publish, start_consumer};
@@ -84,9 +84,9 @@ fn number_of(content: &Content) -> usize {
 /// By the number of the message.
 fn enqueue_times_ms(machine: &Machine, vhost: &str) -> Result<BTreeMap<usize, u64>, Error> {
     let mut times_ms = BTreeMap::new();
-    let mut next = Some(0);
+    let mut next = Some(Cursor::default());
     while let Some(from) = next {
-        let page = machine.browse(vhost, COPIES, Section::Ready, from, 100)?;
+        let page = machine.browse(&Browse { from, ..Browse::new(vhost, COPIES) })?;
         times_ms.extend(page.messages.iter().map(|copy| (number_of(&copy.content), copy.enqueued_at_ms)));
         next = page.next;
     }

@@ -43,6 +43,9 @@ struct Fate {
     unmarked_deliveries: u32,
     acked: bool,
     rejected: bool,
+    /// The most returns that a consumer has seen, and the fewest that one must see because of an operator.
+    returns_seen: u32,
+    returns_owed: u32,
 }
 
 #[derive(Default)]
@@ -57,6 +60,8 @@ pub struct Ledger {
     pub redeliveries: u64,
     /// The drains of AMQP 1.0 links that have ended.
     pub drains: u64,
+    /// The messages that an operator has taken from their consumers.
+    pub take_backs: u64,
     pub broken: Option<String>,
 }
 
@@ -73,16 +78,24 @@ impl Ledger {
         if dead { &mut self.dead } else { &mut self.fates }.entry(copy).or_default()
     }
 
-    pub fn delivered(&mut self, copy: Copy, dead: bool, message: MessageId, redelivered: bool) {
+    pub fn delivered(&mut self, copy: Copy, dead: bool, message: MessageId, returns: u32) {
+        let redelivered = returns > 0;
         self.deliveries += 1;
         self.redeliveries += u64::from(redelivered);
         let fate = self.fate(copy, dead);
+        fate.returns_seen = fate.returns_seen.max(returns);
         fate.unmarked_deliveries += u32::from(!redelivered);
         if *fate.message.get_or_insert(message) != message {
             self.break_promise(format!("{copy:?} was enqueued twice"));
         } else if fate.unmarked_deliveries > 1 {
             self.break_promise(format!("{copy:?} was delivered again without the mark"));
         }
+    }
+
+    /// The message, which had come back so often, must be delivered again, even if its consumer goes on to ack it.
+    pub fn taken_back(&mut self, copy: Copy, returns: u32) {
+        let fate = self.fate(copy, false);
+        fate.returns_owed = fate.returns_owed.max(returns + 1);
     }
 
     pub fn settled(&mut self, copy: Copy, dead: bool, acked: bool) {
@@ -111,6 +124,9 @@ impl Ledger {
         for (&copy, fate) in &self.fates {
             if !fate.acked && !self.dead.contains_key(&copy) {
                 return Err(format!("{copy:?} was delivered, never acked, and is lost"));
+            }
+            if fate.returns_seen < fate.returns_owed {
+                return Err(format!("{copy:?} was taken from its consumer, and is lost"));
             }
             let Some(message) = fate.message else { continue };
             if let Some((earlier, id)) = previous.replace((copy, message))

@@ -2,6 +2,7 @@
 //!
 //! Everything follows from a seed, so `warren-sim --seed N` replays a failure.
 
+mod attribution;
 mod clients;
 mod cluster;
 mod credit;
@@ -10,13 +11,17 @@ mod disk;
 mod fences;
 pub mod fuzz;
 mod hazards;
+mod incident;
 mod key_ledger;
 mod keyed;
 mod ledger;
 mod links;
+#[cfg(test)]
+mod message_tests;
 mod neighbours;
 mod network;
 mod once;
+mod operator;
 mod platter;
 mod scale;
 mod scenario;
@@ -88,6 +93,16 @@ pub fn simulate_keys(seed: u64, wrong: Option<WrongArgument>) -> Result<(), Stri
 /// Runs only the streams and the queues beside them, on one calm node. With a mistake, it shows that a check can fail.
 pub fn simulate_streams(seed: u64, mistake: Option<StreamMistake>) -> Result<(), String> {
     run_seeded(seed, scenario::run_streams(mistake)).unwrap_or_else(|| Err("it panicked".into()))
+}
+
+/// Stages incidents on three nodes, and checks what the doctor and the history say before, during and after each.
+pub fn simulate_incidents(seed: u64) -> Result<(), String> {
+    run_seeded(seed, incident::run()).unwrap_or_else(|| Err("it panicked".into()))
+}
+
+/// Checks what each of three nodes tells of who publishes and who consumes.
+pub fn simulate_attribution(seed: u64) -> Result<(), String> {
+    run_seeded(seed, attribution::run()).unwrap_or_else(|| Err("it panicked".into()))
 }
 
 /// Counts the traffic of a calm cluster with so many nodes.

@@ -109,7 +109,7 @@ impl Clients {
         }
     }
 
-    /// Changes the queue, and moves its dead letters back.
+    /// Changes the queue, moves its dead letters back, and gets in the way of the consumers.
     pub async fn operate(&self, mut client: CallSession) -> Result<(), Error> {
         pause_ms(0..1500).await;
         let arguments = Table::from_iter([("x-delayed-retry-min", Value::I32(pick(&[0, 20, 200])))]);
@@ -118,6 +118,6 @@ impl Clients {
         while let Some(resume) = client.call(operation::redrive(redrive.clone())).await?.resume {
             redrive.resume = Some(resume);
         }
-        Ok(())
+        self.disturb_consumers(&mut client).await
     }
 }

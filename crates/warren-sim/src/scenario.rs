@@ -45,6 +45,8 @@ pub struct Report {
     pub skips: u64,
     /// The drains of AMQP 1.0 links.
     pub drains: u64,
+    /// The messages that an operator has taken from their consumers.
+    pub take_backs: u64,
     /// The runs that began on an old build, and those of them that switched in the midst of the faults.
     pub upgrades: u64,
     pub early_switches: u64,
@@ -71,6 +73,7 @@ impl std::ops::AddAssign for Report {
         self.resumed_positions += other.resumed_positions;
         self.skips += other.skips;
         self.drains += other.drains;
+        self.take_backs += other.take_backs;
         self.upgrades += other.upgrades;
         self.early_switches += other.early_switches;
         self.heavy_jobs += other.heavy_jobs;
@@ -94,6 +97,7 @@ impl fmt::Display for Report {
             resumed_positions,
             skips,
             drains,
+            take_backs,
             upgrades,
             early_switches,
             heavy_jobs,
@@ -107,7 +111,7 @@ impl fmt::Display for Report {
             "{faults} faults, {confirmed} confirmed messages, {deliveries} deliveries, {redeliveries} of them again, \
              {keyed_deliveries} from keyed queues, {stream_deliveries} from streams, \
              {shared_deliveries} of them on shared channels, {resumed_positions} resumed positions, \
-             {skips} skips by retention, {drains} drains, \
+             {skips} skips by retention, {drains} drains, {take_backs} messages taken back, \
              {upgrades} upgrades, {early_switches} of them finished under load, {heavy_jobs} heavy jobs, \
              {grouped} runs with groups, {moves} replicas given up after a move, {remote_sessions} sessions with no replica"
         )
@@ -329,6 +333,7 @@ pub async fn run(features: Features) -> Result<Report, String> {
         report.deliveries += ledger.deliveries;
         report.redeliveries += ledger.redeliveries;
         report.drains += ledger.drains;
+        report.take_backs += ledger.take_backs;
         report.keyed_deliveries += clients.keyed.lock().deliveries();
         let streams = clients.streams.lock();
         report.stream_deliveries += streams.deliveries;

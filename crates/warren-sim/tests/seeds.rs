@@ -1,5 +1,6 @@
 use warren_sim::{
-    Figure, Report, StreamMistake, WrongArgument, simulate, simulate_keys, simulate_size, simulate_streams,
+    Figure, Report, StreamMistake, WrongArgument, simulate, simulate_attribution, simulate_incidents, simulate_keys,
+    simulate_size, simulate_streams,
 };
 
 /// About a minute's worth. `make soak` runs more.
@@ -16,6 +17,7 @@ fn keep_every_promise(seeds: impl Iterator<Item = u64>) {
     );
     assert!(total.moves > 0 && total.remote_sessions > 0, "no group has moved, or had a remote client: {total}");
     assert!(total.drains > 0, "no link has been drained: {total}");
+    assert!(total.take_backs > 0, "no message has been taken from its consumer: {total}");
     assert!(total.heavy_jobs > 0, "no heavy neighbour has finished: {total}");
     assert!(total.keyed_deliveries > 500, "the keyed queues had too little to do: {total}");
     assert!(
@@ -35,6 +37,16 @@ fn even_seeds_keep_every_promise() {
 #[test]
 fn odd_seeds_keep_every_promise() {
     keep_every_promise((1..SEEDS).step_by(2));
+}
+
+#[test]
+fn the_doctor_names_each_culprit_on_any_node_and_nothing_once_they_have_gone() {
+    simulate_incidents(0).unwrap();
+}
+
+#[test]
+fn every_node_tells_who_does_what_and_hides_other_users_clients() {
+    simulate_attribution(0).unwrap();
 }
 
 #[test]

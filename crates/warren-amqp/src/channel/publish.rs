@@ -185,7 +185,7 @@ impl Channel {
         let tag = *confirmed;
         let multiple = count > 1;
         let method = match outcome {
-            Outcome::Routed | Outcome::Unroutable => Method::BasicAck { tag, multiple },
+            Outcome::Routed | Outcome::Duplicate | Outcome::Unroutable => Method::BasicAck { tag, multiple },
             Outcome::Refused => Method::BasicNack { tag, multiple, requeue: false },
         };
         shared.output.method(self.number, &method);

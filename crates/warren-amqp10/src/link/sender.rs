@@ -273,7 +273,7 @@ impl Sender {
     /// Tells the client the outcome of its next `count` publishes, with one frame for each run of delivery ids.
     pub fn confirm(&mut self, outcome: Outcome, count: u32, cx: &mut Context<impl Backend>) {
         let state = match outcome {
-            Outcome::Routed => DeliveryState::Accepted(Accepted {}),
+            Outcome::Routed | Outcome::Duplicate => DeliveryState::Accepted(Accepted {}),
             Outcome::Unroutable => DeliveryState::Released(Released {}),
             Outcome::Refused => rejected(&Condition::LIMIT_EXCEEDED.because("a queue is full"), cx),
         };

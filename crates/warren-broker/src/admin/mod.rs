@@ -4,19 +4,25 @@
 
 mod audit;
 mod bindings;
+mod browsing;
+mod chosen;
 mod clients;
 mod cluster;
 mod definitions;
+mod doctor;
 mod exchanges;
 mod findings;
+mod history;
 mod importing;
 mod keys;
 mod links;
-mod messages;
+mod message_files;
 mod overview;
 mod policies;
 mod queues;
+mod redrive;
 mod streams;
+mod tokens;
 mod topic_permissions;
 mod totals;
 mod users;
@@ -32,19 +38,23 @@ use warren_core::spec::{UserTag, VhostSpec};
 use warren_core::{Access, Error, ErrorKind, Machine, UserName, VhostName};
 
 pub use bindings::BindingView;
+pub use browsing::{BROWSED_MESSAGES, BrowseOptions, BrowsedPage, DEAD_LETTER_GROUPS, DeadLetterGroups};
+pub use chosen::{ChosenReport, TakeBack};
 pub use clients::ConnectionFilter;
 pub use cluster::{ClusterStatus, MemberStatus};
 pub use definitions::{ClusterExport, Export};
 pub use findings::{Findings, Notes};
 pub use importing::{Import, ImportOptions, ImportReport};
-pub use messages::{BROWSED_MESSAGES, BrowsedPage, RedriveProgress, RedriveSelection, page_token_at};
+pub use message_files::{ExportedPage, LOADED_MESSAGES, LoadReport};
 pub use overview::{Churn, Overview};
 pub use policies::{Parameters, PolicyView};
+pub use redrive::{RedriveProgress, RedriveSelection};
+pub use tokens::page_token_at;
 pub use topic_permissions::TopicPermissionsView;
 
 pub use totals::{QueueTotals, TrafficTotals};
-pub use users::{NewUser, Password, PermissionsView, UserView};
-pub use vhosts::{VhostGroups, VhostView};
+pub use users::{NewUser, Password, PermissionsView, UserChange, UserView};
+pub use vhosts::{VhostChange, VhostGroups, VhostView};
 
 use crate::audit::Actor;
 pub use crate::reads::Rows;

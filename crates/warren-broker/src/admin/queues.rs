@@ -37,6 +37,15 @@ impl Admin {
         self.session(vhost).await?.call(operation::change_queue(change)).await
     }
 
+    /// Stops a queue's deliveries. Its consumers stay, and publishes, acks and expiry go on. It may be paused already.
+    pub async fn pause_queue(&self, vhost: &VhostName, name: QueueName) -> Result<(), Error> {
+        self.session(vhost).await?.call(operation::pause_queue(name, true)).await
+    }
+
+    pub async fn resume_queue(&self, vhost: &VhostName, name: QueueName) -> Result<(), Error> {
+        self.session(vhost).await?.call(operation::pause_queue(name, false)).await
+    }
+
     /// Purges a queue, and returns how many messages that has removed.
     pub async fn purge_queue(&self, vhost: &VhostName, name: QueueName, scope: PurgeScope) -> Result<u64, Error> {
         self.session(vhost).await?.call(operation::purge_queue(name, scope)).await

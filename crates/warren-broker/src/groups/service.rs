@@ -4,14 +4,19 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryFutureExt, stream};
-use warren_core::{Epoch, Error, GroupId, Name, NodeEpoch, NodeId, QueueName, StreamId, UserName, Version, VhostName};
+use warren_core::browse::Browse;
+use warren_core::{
+    Epoch, Error, GroupId, MessageId, Name, NodeEpoch, NodeId, QueueName, StreamId, UserName, Version, VhostName,
+};
 use warren_format::{Convert, convert, read};
 use warren_raft::{CallError, Replies, Service};
 
 use super::feeds::{Fed, Feeds};
 use crate::Broker;
+use crate::client_board::ClientChoice;
+use crate::history::HistoryQuery;
 use crate::rabbitmq::error_text;
-use crate::reads::{Browse, KeyQuery, Query};
+use crate::reads::{KeyQuery, Query};
 use crate::replica::LocalReplica;
 
 /// A feed's call ends after a frame of this size, and its node makes another. gRPC keeps a buffer as large as the
@@ -30,6 +35,12 @@ pub(crate) enum Ask {
     },
     List(Query),
     Browse(Browse),
+    DeadLetters(Browse),
+    Message {
+        vhost: VhostName,
+        queue: QueueName,
+        id: MessageId,
+    },
     Keys(KeyQuery),
     ReadStream {
         stream: StreamId,
@@ -43,10 +54,14 @@ pub(crate) enum Ask {
         vhost: VhostName,
         stream: QueueName,
     },
+    History(HistoryQuery),
+    Diagnose(Option<Vec<VhostName>>),
     Backup,
     /// The rest are of the node itself, and are asked of its replica of the catalog.
     Seats(UserName),
     Audit,
+    Vitals,
+    Clients(ClientChoice),
     Links(Option<VhostName>),
     Readers {
         vhost: VhostName,
@@ -66,9 +81,11 @@ pub(super) struct Standing {
 
 convert! {
     enum Ask as read::Ask {
+        History(query), Diagnose(vhosts), Vitals,
         Feed { epoch, after }, CatchUp { revision, node }, List(query), Browse(browse), Backup, Seats(user), Audit,
+        DeadLetters(browse), Message { vhost, queue, id },
         Keys(query), Links(vhost), RestartLink { vhost, id }, ReadStream { stream, from },
-        AwaitStream { stream, past }, Positions { vhost, stream }, Readers { vhost, stream },
+        AwaitStream { stream, past }, Positions { vhost, stream }, Readers { vhost, stream }, Clients(choice),
     }
     struct Standing as read::Standing { position, epoch }
 }
@@ -84,7 +101,11 @@ impl LocalReplica {
     async fn answer(self: Arc<Self>, broker: &Broker, ask: Ask, version: Version) -> Result<Replies, CallError> {
         let only_reply = match ask {
             Ask::Seats(user) => broker.seats.of(&user).to_bytes(version),
+            Ask::Clients(choice) => broker.clients.reports(choice).to_bytes(version),
             Ask::Audit => broker.host.audit.recent().to_bytes(version),
+            Ask::Vitals => broker.own_vitals().to_bytes(version),
+            Ask::History(query) => self.histories(query).await.to_bytes(version),
+            Ask::Diagnose(vhosts) => self.diagnose(vhosts, broker.config.doctor.stuck_after).await.to_bytes(version),
             Ask::Links(vhost) => broker.links.statuses(vhost.as_ref()).to_bytes(version),
             Ask::Readers { vhost, stream } => broker.own_readers_of(&vhost, &stream).await.to_bytes(version),
             Ask::RestartLink { vhost, id } => broker.links.restart(vhost, id).to_bytes(version),
@@ -95,6 +116,8 @@ impl LocalReplica {
             Ask::CatchUp { revision, node } => self.catch_up(revision, node).await.to_bytes(version),
             Ask::List(query) => self.list(query).await.to_bytes(version),
             Ask::Browse(browse) => relayed(self.browse(browse).await).to_bytes(version),
+            Ask::DeadLetters(browse) => relayed(self.count_dead_letters(browse).await).to_bytes(version),
+            Ask::Message { vhost, queue, id } => relayed(self.look_up(vhost, queue, id).await).to_bytes(version),
             Ask::Keys(query) => relayed(self.keys(query).await).to_bytes(version),
             Ask::ReadStream { stream, from } => self.read_stream(stream, from).await.to_bytes(version),
             Ask::AwaitStream { stream, past } => self.await_stream(stream, past).await.to_bytes(version),

@@ -71,7 +71,8 @@ impl FederatedQueue {
         if is_internal(&queue.spec.arguments) || queue.spec.is_stream() {
             return None;
         }
-        let keys = if queue.ready == 0 { machine.consumers_of(&queue.vhost, &queue.spec.name) } else { Vec::new() };
+        let could_deliver_more = queue.ready == 0 && !queue.is_paused;
+        let keys = if could_deliver_more { machine.consumers_of(&queue.vhost, &queue.spec.name) } else { Vec::new() };
         let is_hungry = keys.into_iter().filter_map(|key| machine.consumer(key)).any(waits_for_messages);
         Some(Self { spec: Arc::unwrap_or_clone(queue.spec), policy, is_hungry })
     }

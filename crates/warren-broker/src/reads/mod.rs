@@ -1,6 +1,7 @@
 //! Reading what the groups hold, from this node's replicas or from others'.
 
 mod lists;
+mod messages;
 mod paging;
 mod row_size;
 
@@ -11,11 +12,12 @@ use std::sync::Arc;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use tokio::time::{sleep, timeout};
-use warren_core::view::{self, KeyChoice, KeyView, PositionView, Section};
-use warren_core::{Error, GroupId, Machine, Name, QueueName, VhostName};
+use warren_core::view::{KeyChoice, KeyView, PositionView};
+use warren_core::{Error, GroupId, Machine, QueueName, VhostName};
 use warren_format::{Convert, convert, read};
 
 pub(crate) use lists::{FromRow, List, Listed, Place, Query, Row};
+pub(crate) use messages::MessageReader;
 pub(crate) use paging::{PAGE_OBJECTS, Page, ReadTurns, VhostWalk};
 pub(crate) use row_size::RowSize;
 
@@ -39,18 +41,6 @@ pub(crate) enum Outage {
     Bear,
 }
 
-/// A request for a page of a queue's messages.
-#[derive(Clone)]
-pub(crate) struct Browse {
-    pub vhost: VhostName,
-    pub queue: QueueName,
-    pub section: Section,
-    pub from: u128,
-    pub count: usize,
-    /// Only the messages of this key.
-    pub key: Option<Name>,
-}
-
 /// A request for some of a queue's keys.
 #[derive(Clone)]
 pub(crate) struct KeyQuery {
@@ -61,7 +51,6 @@ pub(crate) struct KeyQuery {
 }
 
 convert! {
-    struct Browse as read::Browse { vhost, queue, section, from, count, key }
     struct KeyQuery as read::KeyQuery { vhost, queue, choice, count }
 }
 
@@ -71,15 +60,6 @@ impl LocalReplica {
             true => self.query(|machine| query.run(machine)).await,
             false => self.query_page(|machine| query.run(machine)).await,
         }
-    }
-
-    pub(crate) async fn browse(&self, browse: Browse) -> Result<view::Page, Error> {
-        let Browse { vhost, queue, section, from, count, key } = browse;
-        let read = move |machine: &Machine| match key {
-            Some(key) => machine.browse_key(&vhost, &queue, section, &key, from, count),
-            None => machine.browse(&vhost, &queue, section, from, count),
-        };
-        self.query_disk(read).await
     }
 
     pub(crate) async fn keys(&self, KeyQuery { vhost, queue, choice, count }: KeyQuery) -> Result<Vec<KeyView>, Error> {
@@ -246,15 +226,6 @@ impl Broker {
     /// Reads one object of a virtual host.
     pub(crate) async fn find<R: FromRow>(self: &Arc<Self>, vhost: &VhostName, list: List) -> Result<Option<R>, Error> {
         Ok(self.list_part(vhost, list, Place::default(), 1).await?.pop())
-    }
-
-    pub(crate) async fn browse(self: &Arc<Self>, browse: Browse) -> Result<view::Page, Error> {
-        let locally = |replica: Arc<LocalReplica>| {
-            let browse = browse.clone();
-            async move { replica.browse(browse).await }
-        };
-        let mut reader = GroupReader::new(self, self.group_of(&browse.vhost), Outage::Fail);
-        reader.read(|| Ask::Browse(browse.clone()), locally).await?
     }
 
     pub(crate) async fn positions(

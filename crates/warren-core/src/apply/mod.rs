@@ -1,8 +1,10 @@
 //! What an entry does. This layer has no rules about any owner's own state: it calls across the owners, in order.
 
 mod administration;
+mod chosen;
 mod import;
 mod jobs;
+mod locate;
 mod migration;
 mod mirror;
 mod nodes;
@@ -22,6 +24,7 @@ use warren_kv::{Changes, Key, Storage};
 
 pub(crate) use administration::{bootstrap, place};
 use jobs::Job;
+pub(crate) use locate::{Located, Locator};
 pub(crate) use migration::switch_to;
 pub(crate) use mirror::follow_catalog;
 pub(crate) use nodes::{end_epoch, node_up};

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use warren_ids::ConnectionId;
 use warren_message::Content;
 
 use super::State;
@@ -50,11 +51,11 @@ pub(super) fn route_publish(state: &State, caller: Caller, publish: &Publish) ->
 /// The same without the check of its key, for a message that can no longer be refused.
 pub(super) fn find_route(state: &State, caller: Caller, publish: &Publish) -> Result<Route, Error> {
     let content = &publish.content;
-    if let Some(queue) = &publish.queue {
-        return Ok(state.topology.catalog.route_to_queue(caller.vhost, queue));
-    }
     if publish.unless_topic {
         check_not_topic(state, caller, "write", &content.exchange, &content.routing_key)?;
+    }
+    if let Some(queue) = &publish.queue {
+        return Ok(state.topology.catalog.route_to_queue(caller.vhost, queue));
     }
     let catalog = &state.topology.catalog;
     let exchange = catalog.exchange_to_publish_to(caller.vhost, &content.exchange)?;
@@ -67,17 +68,24 @@ pub(super) fn find_route(state: &State, caller: Caller, publish: &Publish) -> Re
 
 /// Sends a message on its route, or on the first part of one that is very wide.
 pub(super) fn send(state: &mut State, caller: Caller, publish: Publish, route: Route) -> Outcome {
+    let mandatory = publish.mandatory;
     state.cx.traffic.count(Flow::Published, state.cx.now_ms);
     state.quotas.count_publish(&state.cx, &state.topology.catalog, caller.vhost);
     if let Some(exchange) = route.exchange {
         state.topology.catalog.count_publish(&state.cx, exchange, route.queues.len() + route.late.len());
+        if route.is_empty() {
+            state.topology.catalog.count_unroutable(&state.cx, exchange, &publish.content.routing_key, mandatory);
+        }
     }
-    send_part(state, caller, publish, route)
+    let outcome = send_part(state, caller, publish, route);
+    state.sessions.count_publish(&state.cx, caller.channel, outcome, mandatory);
+    outcome
 }
 
 /// Leaves the remainder, if there is one, to the connection's commit.
 pub(super) fn send_part(state: &mut State, caller: Caller, publish: Publish, mut route: Route) -> Outcome {
-    if route.all_queues().count() > limits::QUEUES_AT_ONCE && state.cx.behaviour().budgets_all_work() {
+    let has_remainder = route.all_queues().count() > limits::QUEUES_AT_ONCE && state.cx.behaviour().budgets_all_work();
+    if has_remainder {
         let (queues, late) = route.split_off(limits::QUEUES_AT_ONCE);
         // So many queues are seldom all in memory.
         state.cx.charge(2 * limits::QUEUES_AT_ONCE as u64);
@@ -88,12 +96,11 @@ pub(super) fn send_part(state: &mut State, caller: Caller, publish: Publish, mut
     }
     let bytes = publish.size() as u64;
     let outcome = send_to_route(state, caller, publish, &route);
-    if outcome == Outcome::Refused {
-        state.sessions.note_refusal(caller.connection);
-    }
+    state.sessions.note_outcome(caller.connection, outcome);
     // Charged last, so that a large message leaves budget for its own delivery.
     state.cx.charge_bytes(bytes);
-    outcome
+    // The remainder's queues may yet take it.
+    if has_remainder && outcome == Outcome::Duplicate { Outcome::Routed } else { outcome }
 }
 
 fn send_to_route(state: &mut State, caller: Caller, publish: Publish, route: &Route) -> Outcome {
@@ -113,12 +120,15 @@ fn send_to_route(state: &mut State, caller: Caller, publish: Publish, route: &Ro
         }
         return Outcome::Unroutable;
     }
-    let mut outcome = Outcome::Routed;
+    let may_be_duplicate =
+        route.replies.is_empty() && route.unserved.is_empty() && cx.behaviour().tells_of_duplicates();
+    let mut outcome = if may_be_duplicate { Outcome::Duplicate } else { Outcome::Routed };
     for Leg { content, queues, delay_ms: exchange_delay_ms } in route.legs(cx, content) {
         let due_ms = state.cx.due_after(delay_ms.max(exchange_delay_ms));
         let meta = meta.for_copy(&content, state.cx.now_ms);
-        if offer_to(state, queues, &content, meta, due_ms, WhenFull::Refuse) == Outcome::Refused {
-            outcome = Outcome::Refused;
+        let of_leg = offer_to(state, Some(caller.connection), queues, &content, meta, due_ms, WhenFull::Refuse);
+        if of_leg == Outcome::Refused || outcome == Outcome::Duplicate {
+            outcome = of_leg;
         }
     }
     outcome
@@ -132,7 +142,7 @@ pub(super) fn announce(state: &mut State, event: Content) {
     let meta = MessageMeta::new(&event, true, 0, None, state.cx.now_ms);
     let mut queues: Vec<_> = route.all_queues().copied().collect();
     queues.sort_unstable();
-    offer_to(state, &queues, &Arc::new(event), meta, None, WhenFull::Refuse);
+    offer_to(state, None, &queues, &Arc::new(event), meta, None, WhenFull::Refuse);
 }
 
 /// Routes the delayed messages that have waited in their exchange. One that reaches no queue even now is dropped.
@@ -140,13 +150,15 @@ pub(super) fn route_due_messages(state: &mut State) {
     while let Some((route, content, meta)) =
         state.topology.queues.take_due_unrouted(&mut state.cx, &state.topology.catalog)
     {
-        offer_to(state, &route.queues, &content, meta, None, WhenFull::Take);
+        offer_to(state, None, &route.queues, &content, meta, None, WhenFull::Take);
     }
 }
 
-/// Enqueues a message and serves its queues. It is routed if each has it now, or has had it before.
+/// Enqueues a message and serves its queues. It is routed if each has it now or has had it before, and a duplicate
+/// if each has had it before.
 fn offer_to(
     State { cx, topology, sessions, .. }: &mut State,
+    from: Option<ConnectionId>,
     queues: &[QueueId],
     content: &Arc<Content>,
     meta: MessageMeta,
@@ -173,11 +185,13 @@ fn offer_to(
         } else {
             sessions.serve(cx, topology, queue);
         }
-        lagging += usize::from(topology.queues[queue].has_lagging_consumers());
+        let publisher = from.and_then(|connection| sessions.publisher(cx, connection));
+        let served = topology.queues.count_publisher(queue, publisher, cx.now_ms);
+        lagging += usize::from(served.has_lagging_consumers());
     }
     cx.outbox.note_lagging_queues(lagging);
     if refused.is_empty() {
-        return Outcome::Routed;
+        return if queues.is_empty() { Outcome::Duplicate } else { Outcome::Routed };
     }
     topology.queues.dead_letter_refused(cx, &topology.catalog, refused, content, meta);
     Outcome::Refused

@@ -1,17 +1,15 @@
 //! Moving ready messages to another queue, a batch at a time.
 
-use std::sync::Arc;
-
 use warren_ids::MessageId;
 use warren_message::Value;
 
-use super::State;
-use crate::command::{Bookmark, Redrive};
-use crate::contents::MessageMeta;
+use super::chosen::move_message;
+use super::{Located, State};
+use crate::command::{Bookmark, Redrive, Spot};
 use crate::context::Budget;
 use crate::effect::Redriven;
 use crate::error::{Cause, Error};
-use crate::ids::{Caller, QueueId};
+use crate::ids::Caller;
 use crate::notice::Notice;
 
 const BATCH_MESSAGES: usize = 1000;
@@ -48,8 +46,17 @@ pub(super) fn redrive(state: &mut State, caller: Caller, redrive: &Redrive) -> R
         let Some(meta) = state.topology.queues[source].find_ready(&state.cx.disk, message) else { continue };
         allowance.spend_on_copy(meta.cost());
         state.cx.budget.spend_on_copy(meta.cost());
-        match move_message(state, caller, source, message, meta, destination) {
-            Ok(()) => done.moved += 1,
+        match move_message(
+            state,
+            caller,
+            source,
+            Located { message, meta, spot: Spot::Ready, holder: None },
+            destination,
+        ) {
+            Ok(reached) => {
+                done.moved += 1;
+                state.sessions.serve(&mut state.cx, &mut state.topology, reached);
+            }
             Err(reason) => {
                 done.left += 1;
                 done.reason.get_or_insert(reason);
@@ -60,29 +67,4 @@ pub(super) fn redrive(state: &mut State, caller: Caller, redrive: &Redrive) -> R
     state.topology.queues.mark_used(&state.cx, source);
     state.sessions.serve(&mut state.cx, &mut state.topology, source);
     Ok(done)
-}
-
-/// With no `destination`, the message goes back to the queue in which it last died.
-fn move_message(
-    State { cx, topology, sessions, .. }: &mut State,
-    caller: Caller,
-    source: QueueId,
-    message: MessageId,
-    meta: MessageMeta,
-    destination: Option<QueueId>,
-) -> Result<(), Error> {
-    let mut content = Arc::unwrap_or_clone(topology.queues.contents().read(message, meta, &cx.disk));
-    let destination = match destination {
-        Some(id) => id,
-        None => {
-            topology.accessible_queue(caller, &content.return_to_last_death().ok_or(Cause::NotDeadLetter(message))?)?
-        }
-    };
-    if topology.queues.move_message(cx, source, (message, meta), content, destination).is_err() {
-        return Err(
-            Cause::Full(topology.queue_resource(caller.vhost, &topology.queues[destination].spec().name)).into()
-        );
-    }
-    sessions.serve(cx, topology, destination);
-    Ok(())
 }

@@ -3,7 +3,7 @@
 use warren_format::Convert;
 use warren_ids::{ConnectionId, QueueName};
 
-use super::{State, administration, publish, redrive, transaction};
+use super::{State, administration, chosen, publish, redrive, transaction};
 use crate::command::{Bookmark, Command, PurgeKey, Request};
 use crate::context::{Context, DigestCode};
 use crate::effect::{ChannelEvent, During, Event, FoundQueue, Reply};
@@ -144,6 +144,9 @@ fn answer(state: &mut State, caller: Caller, request: Request) -> Result<Option<
         Request::Redrive(batch) => {
             return Ok(Some(Reply::Redriven(Box::new(redrive::redrive(state, caller, &batch)?))));
         }
+        Request::HandleMessages(request) => {
+            return Ok(Some(Reply::Handled(Box::new(chosen::handle_messages(state, caller, &request)?))));
+        }
         Request::DeleteQueue { queue, if_unused, if_empty } => {
             return delete_queue(state, caller, &queue, DeleteConditions { if_unused, if_empty });
         }
@@ -158,6 +161,7 @@ fn answer(state: &mut State, caller: Caller, request: Request) -> Result<Option<
         Request::Recover(settled) => sessions.recover(cx, topology, channel, &settled)?,
         Request::Lease(lease_ms) => sessions.lease_out(cx, topology, caller, lease_ms)?,
         Request::ChangeQueue(change) => topology.change_queue(cx, caller, *change)?,
+        Request::PauseQueue { queue, is_paused } => pause_queue(state, caller, &queue, is_paused)?,
         Request::DeclareExchange(spec) => declare_exchange(state, caller, *spec)?,
         Request::InspectExchange(name) => topology.catalog.inspect_exchange(vhost, &name)?,
         Request::DeleteExchange { exchange, if_unused } => {
@@ -272,6 +276,18 @@ fn purge_queue(state: &mut State, caller: Caller, name: &str, scope: PurgeScope)
     let notice = Notice::about("queue.purged", &state.topology.catalog.vhost(caller.vhost).name, name);
     state.cx.outbox.notice(notice.number("messages", removed).flag("only_delayed", scope == PurgeScope::OnlyDelayed));
     Ok(Reply::Removed(removed))
+}
+
+fn pause_queue(state: &mut State, caller: Caller, name: &str, is_paused: bool) -> Result<(), Error> {
+    let State { cx, topology, sessions, .. } = state;
+    let id = topology.queue_for(caller, name, if is_paused { "pause" } else { "resume" })?;
+    if topology.queues.set_paused(cx, id, is_paused) {
+        let action = if is_paused { "queue.paused" } else { "queue.resumed" };
+        cx.outbox.notice(Notice::about(action, &topology.catalog.vhost(caller.vhost).name, name));
+        // A pause ends drains, and a resume starts deliveries.
+        sessions.serve(cx, topology, id);
+    }
+    Ok(())
 }
 
 fn purge_key(state: &mut State, caller: Caller, PurgeKey { queue, key, resume }: &PurgeKey) -> Result<Reply, Error> {

@@ -50,14 +50,13 @@ pub(super) fn take_commit_step(state: &mut State, connection: ConnectionId) -> b
             // It has been routed somewhere, even if the rest of its queues have been deleted.
             send_part(state, caller, Publish { mandatory: false, ..publish }, route);
         }
-        CommitStep::End { has_refusal, is_lone_publish: true } => {
-            let outcome = if has_refusal { Outcome::Refused } else { Outcome::Routed };
+        CommitStep::End { outcome, is_lone_publish: true } => {
             state.cx.outbox.send_outcome(connection, caller.channel.serial, outcome);
         }
-        CommitStep::End { has_refusal: true, .. } => {
+        CommitStep::End { outcome: Outcome::Refused, .. } => {
             fail(state, caller, Cause::PartialTransaction.into(), During::Call)
         }
-        CommitStep::End { has_refusal: false, .. } => {
+        CommitStep::End { .. } => {
             state.cx.outbox.send_on(connection, caller.channel.serial, ChannelEvent::Replied(Reply::Done));
         }
     }

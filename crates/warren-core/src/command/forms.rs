@@ -30,7 +30,7 @@ convert! {
         Commit { publishes, settles }, Get { queue, auto_ack }, Consume(consume), ConsumeReplies { consumer, secret },
         Cancel(consumer), SharePrefetch(limit), ChangePrefetch(limit), NotePrefetch(limit), NoteMode(mode),
         Recover(spared), DeclareQueue(spec), InspectQueue(name), ChangeQueue(change), PurgeQueue(name),
-        PurgeDelayed(name), PurgeKey(purge), Redrive(redrive),
+        PurgeDelayed(name), PurgeKey(purge), Redrive(redrive), HandleMessages(request), PauseQueue { queue, is_paused },
         DeleteQueue { queue, if_unused, if_empty }, DeclareExchange(spec),
         InspectExchange(name), DeleteExchange { exchange, if_unused }, Bind(spec), Unbind(spec), Lease(ms),
         SettleByReceipt(receipts), Barrier, Close, BindUnlessTopic(spec), UnbindUnlessTopic(spec),
@@ -46,6 +46,10 @@ convert! {
     struct QueueChange as command::QueueChange { queue, durable, arguments }
     struct PurgeKey as command::PurgeKey { queue, key, resume }
     struct Redrive as command::Redrive { queue, destination, chosen, resume }
+    struct HandleMessages as command::HandleMessages { queue, action, messages }
+    enum MessageAction as command::MessageAction { Delete, Requeue, DeadLetter, Move(destination) }
+    struct ChosenMessage as command::ChosenMessage { id, hint }
+    enum Spot as command::Spot { Ready, Delayed { due_ms }, Held { epoch, channel, tag } }
     struct Consume as command::Consume { consumer, queue, tag, prefetch, auto_ack, exclusive, arguments, kind }
     enum ConsumerKind as command::ConsumerKind { Channel, Subscription, Pull, Link, Reader }
     struct Receipts as command::Receipts { queue, epoch, channel, deliveries, action }

@@ -1,6 +1,7 @@
 //! What goes into the log.
 
 mod attachment;
+mod chosen;
 mod forms;
 mod needs;
 
@@ -15,6 +16,7 @@ use warren_ids::{ConnectionId, Epoch, ExchangeName, MessageId, Name, NodeId, Que
 use warren_message::{Content, Table};
 
 pub use attachment::{Attachment, LinkFlow, LinkRole};
+pub use chosen::{ChosenMessage, HandleMessages, MessageAction, Spot};
 
 use crate::spec::{
     BindingSpec, Definitions, ExchangeSpec, OnConflict, Permissions, Policy, QueueSpec, User, VhostLimit, VhostSpec,
@@ -255,6 +257,13 @@ pub enum Request {
     PurgeKey(Box<PurgeKey>),
     /// Moves one batch.
     Redrive(Box<Redrive>),
+    /// Handles the first of the messages, as many as its budget allows.
+    HandleMessages(Box<HandleMessages>),
+    /// Stops a queue's deliveries, or lets them go on.
+    PauseQueue {
+        queue: QueueName,
+        is_paused: bool,
+    },
     DeleteQueue {
         queue: QueueName,
         if_unused: bool,
@@ -298,6 +307,8 @@ impl Request {
                 | Self::PurgeDelayed(_)
                 | Self::PurgeKey(_)
                 | Self::Redrive(_)
+                | Self::HandleMessages(_)
+                | Self::PauseQueue { .. }
                 | Self::DeleteQueue { .. }
                 | Self::DeclareExchange(_)
                 | Self::DeleteExchange { .. }

@@ -132,6 +132,10 @@ pub enum Cause {
     RedriveToSource,
     #[error("message {0} is no dead letter")]
     NotDeadLetter(MessageId),
+    #[error("message {0} is not held by a consumer: it is in its queue")]
+    NotHeld(MessageId),
+    #[error("{0} has no dead-letter exchange, so the message would be lost: delete it, or move it to another queue")]
+    CannotDeadLetter(Resource),
 
     // Streams.
     #[error("invalid property '{property}' for {stream}: a stream is durable, shared and named by its client")]
@@ -272,6 +276,8 @@ impl Cause {
             | Self::UnknownTag(_)
             | Self::RecoverTooLarge
             | Self::NotDeadLetter(_)
+            | Self::NotHeld(_)
+            | Self::CannotDeadLetter(_)
             | Self::ReplicasFixed(_)
             | Self::GroupInUse(_)
             | Self::GroupNumbersSpent

@@ -1,5 +1,6 @@
 //! The machine as its host sees it: entries go in, and effects and changes come out.
 
+mod browse;
 mod queries;
 mod streams;
 
@@ -107,6 +108,7 @@ impl Machine {
         if !self.has_just_switched() {
             apply::sweep(&mut self.state);
         }
+        self.state.sessions.end_run();
         apply::tell_nodes(&mut self.state);
         if audience != Audience::Everyone && Some(audience) != self.tallied_by.map(Audience::Epoch) {
             self.state.cx.tally = Tally::default();

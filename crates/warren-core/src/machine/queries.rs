@@ -11,15 +11,15 @@ use crate::catalog::{Access, Catalog};
 use crate::command::Mirror;
 use crate::epochs::NodeEpoch;
 use crate::error::Error;
-use crate::ids::{Caller, QueueId};
+use crate::ids::{Caller, ExchangeId, QueueId};
 use crate::mirror::Mirrored;
 use crate::queues::Queues;
 use crate::sessions::SessionViews;
 use crate::spec::{BindingSpec, ExchangeSpec, Policy, PolicyKind, Target, VhostSpec};
 use crate::traffic::Meter;
 use crate::view::{
-    ChannelKey, ChannelView, ConnectionView, ConsumerKey, ConsumerView, ExchangeView, KeyChoice, KeyView, Page,
-    QueueView, Section,
+    ChannelKey, ChannelView, ConnectionView, ConsumerKey, ConsumerView, ExchangeView, KeyChoice, KeyView,
+    PublisherView, QueueUse, QueueView,
 };
 
 impl Machine {
@@ -31,7 +31,7 @@ impl Machine {
         &self.state.topology.queues
     }
 
-    fn session_views(&self) -> SessionViews<'_> {
+    pub(super) fn session_views(&self) -> SessionViews<'_> {
         SessionViews { sessions: &self.state.sessions, epochs: &self.state.epochs, topology: &self.state.topology }
     }
 
@@ -162,6 +162,16 @@ impl Machine {
         self.find_queue(vhost, name).map(|id| id.0)
     }
 
+    pub fn exchange_number(&self, vhost: &str, name: &str) -> Option<u64> {
+        self.catalog().find_exchange(self.catalog().find_vhost(vhost)?, name).map(|id| id.0)
+    }
+
+    /// The exchanges of all virtual hosts, oldest first, each with the number that `after` takes.
+    pub fn exchanges_after(&self, after: u64) -> impl Iterator<Item = (u64, ExchangeView)> {
+        let next = |last: &ExchangeId| self.catalog().exchange_after(*last).map(|(id, ..)| id);
+        std::iter::successors(next(&ExchangeId(after)), next).map(|id| (id.0, self.catalog().view_exchange(id)))
+    }
+
     /// How many exchanges a virtual host has, with the default exchange.
     pub fn exchange_count(&self, vhost: &str) -> u64 {
         self.catalog().find_vhost(vhost).map_or(0, |id| self.catalog().exchange_count(id))
@@ -237,6 +247,32 @@ impl Machine {
         self.session_views().consumers_on(channel, after)
     }
 
+    /// The consumers of all virtual hosts.
+    pub fn consumers(&self, after: Option<ConsumerKey>) -> impl Iterator<Item = (ConsumerKey, Option<ConsumerView>)> {
+        self.session_views().consumers(after)
+    }
+
+    /// A queue's top publishers, the latest first.
+    pub fn publishers_to(&self, vhost: &str, queue: &str) -> Vec<PublisherView> {
+        self.find_queue(vhost, queue).map(|id| self.session_views().publishers_to(id)).unwrap_or_default()
+    }
+
+    /// Each queue of a virtual host from the first after `after`: its name, the number of consumers that were looked
+    /// at, and what the connection does with it.
+    pub fn queue_uses(
+        &self,
+        vhost: &str,
+        connection: ConnectionId,
+        after: &str,
+    ) -> impl Iterator<Item = (&str, usize, Option<QueueUse>)> {
+        let ids =
+            self.catalog().find_vhost(vhost).into_iter().flat_map(move |id| self.catalog().queues_after(id, after));
+        ids.map(move |id| {
+            let queue = &self.all_queues()[id];
+            (queue.spec().name.as_str(), queue.consumers().len(), self.session_views().use_of(connection, id))
+        })
+    }
+
     /// The keys of a queue's consumers, oldest first. That order has no cursor, so they are copied at once.
     pub fn consumers_of(&self, vhost: &str, queue: &str) -> Vec<ConsumerKey> {
         let Some(id) = self.find_queue(vhost, queue) else { return Vec::new() };
@@ -247,27 +283,9 @@ impl Machine {
         self.session_views().view_consumer(key.0)
     }
 
+    /// Up to `count` keys of a queue as they stand at `now_ms`, the largest first.
+    ///
     /// Unlike the other views, this reads the disk, where the changes that were last taken must have arrived.
-    pub fn browse(&self, vhost: &str, name: &str, section: Section, from: u128, count: usize) -> Result<Page, Error> {
-        let id = self.state.topology.accessible_queue(Caller::nobody(self.catalog().vhost_named(vhost)?), name)?;
-        Ok(self.all_queues().browse(&self.state.cx.disk, id, section, None, from, count))
-    }
-
-    /// The same for the messages of one key.
-    pub fn browse_key(
-        &self,
-        vhost: &str,
-        name: &str,
-        section: Section,
-        key: &Name,
-        from: u128,
-        count: usize,
-    ) -> Result<Page, Error> {
-        let id = self.state.topology.keyed_queue(Caller::nobody(self.catalog().vhost_named(vhost)?), name)?;
-        Ok(self.all_queues().browse(&self.state.cx.disk, id, section, Some(key), from, count))
-    }
-
-    /// Up to `count` keys of a queue as they stand at `now_ms`, the largest first. This reads the disk too.
     pub fn keys(
         &self,
         vhost: &str,

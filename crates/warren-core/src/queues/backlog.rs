@@ -45,7 +45,7 @@ convert! {
 
 /// A message in a list of a queue's messages.
 #[derive(Clone, Copy)]
-pub(super) struct Listed {
+pub(crate) struct Listed {
     /// Rises along the list.
     pub place: u128,
     pub message: MessageId,
@@ -76,6 +76,11 @@ impl Backlog {
 
     pub fn is_empty(&self) -> bool {
         self.lanes.is_empty()
+    }
+
+    /// The maps in which a message is looked for by its id.
+    pub fn lane_count(&self) -> u64 {
+        self.lanes.len() as u64
     }
 
     /// The size of the bodies.

@@ -24,7 +24,7 @@ struct Dying {
 
 impl Queues {
     /// Disposes of a message that has been taken from its queue.
-    pub(super) fn dead_letter(
+    pub(crate) fn dead_letter(
         &mut self,
         cx: &mut Context,
         catalog: &Catalog,

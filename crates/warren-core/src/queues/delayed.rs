@@ -76,6 +76,12 @@ impl Delayed {
         Some((MessageId(due.number), meta))
     }
 
+    pub fn get(&self, due_ms: u64, message: MessageId, disk: &Disk) -> Option<Listed> {
+        let due = Due { ms: due_ms, number: message.0 };
+        let meta = self.groups.iter().find_map(|group| group.messages.get(due, disk))?;
+        Some(Listed { place: due.to_item(), message, meta })
+    }
+
     /// Takes out one that has just been listed.
     pub fn remove(&mut self, Listed { place, meta, .. }: Listed, disk: &mut Disk) {
         for group in self.groups.iter_mut().filter(|group| group.persistent == meta.persistent) {

@@ -267,9 +267,9 @@ impl Queues {
         delay_ms: Option<u64>,
     ) {
         let Some(queue) = self.queues.get_mut(id) else { return self.contents.release(message, meta, &mut cx.disk) };
-        queue.unacked -= 1;
-        queue.unacked_bytes -= u64::from(meta.body_size);
-        queue.unacked_persistent -= u64::from(meta.persistent);
+        queue.end_checkout(meta);
+        // It is noted again below, if it stays.
+        queue.forget_returns(message);
         let is_keyed = queue.keys.is_some();
         let (requeue, cause) = match settlement {
             Settlement::Nack { requeue } => (requeue, Return::Returned),
@@ -297,6 +297,7 @@ impl Queues {
             self.release_key(cx, id, message, meta);
             return self.dead_letter(cx, catalog, id, message, meta, reason);
         }
+        queue.note_return(cx, message, meta.returns);
         let backoff_ms = queue.settings.retry.map_or(0, |retry| retry.delay_ms(cause, meta.returns));
         let key = self.key_of(cx, id, message, meta);
         if let Some(due_ms) = cx.due_after(delay_ms.unwrap_or(backoff_ms)) {

@@ -5,6 +5,7 @@
 
 mod backlog;
 mod browse;
+mod chosen;
 mod consumers;
 mod dead_letter;
 mod deduplication;
@@ -12,9 +13,11 @@ mod delayed;
 mod delivery;
 mod held_letters;
 mod keys;
+mod publishers;
 mod queue;
 mod ready_consumers;
 mod redrive;
+mod returns;
 mod streams;
 #[cfg(test)]
 mod tests;
@@ -28,11 +31,13 @@ use std::sync::Arc;
 use warren_format::Convert;
 use warren_ids::{ConnectionId, MessageId};
 
+pub(crate) use backlog::Listed;
 use deduplication::DedupIndex;
 pub(crate) use delivery::{Checkout, Credit, Step, WhenFull};
 use held_letters::HoldingQueues;
 pub(crate) use keys::Holder;
 use keys::Upkeep;
+pub(crate) use publishers::{CountedPublisher, Publisher, PublisherOrigin};
 pub(crate) use queue::Queue;
 use trash::Trash;
 use unrouted::Unrouted;
@@ -241,6 +246,16 @@ impl Queues {
     /// Starts the time of its `x-expires` again.
     pub fn mark_used(&mut self, cx: &Context, id: QueueId) {
         self.queues[id].used_at_ms = cx.now_ms;
+    }
+
+    /// Stops the queue's deliveries, or lets them go on. Returns whether that is a change.
+    pub fn set_paused(&mut self, cx: &mut Context, id: QueueId, is_paused: bool) -> bool {
+        if std::mem::replace(&mut self.queues[id].is_paused, is_paused) == is_paused {
+            return false;
+        }
+        cx.update_digest([spaces::QUEUES.0, id.0, is_paused.into()]);
+        self.mark_used(cx, id);
+        true
     }
 
     /// Returns how many messages it has dropped. Held dead letters stay, as in RabbitMQ: they are on their way out.

@@ -10,6 +10,7 @@ use super::backlog::{Backlog, LaneIndex};
 use super::delayed::Delayed;
 use super::held_letters::HeldLetters;
 use super::keys::{Holder, Keys};
+use super::publishers::TopPublishers;
 use super::ready_consumers::ReadyConsumers;
 use crate::arguments::{Overflow, Settings};
 use crate::behaviour::Behaviour;
@@ -22,7 +23,7 @@ use crate::spec::{PolicyKind, QueueSpec};
 use crate::storage::{Encoder, Line, Record, spaces};
 use crate::stream::Stream;
 use crate::traffic::Meter;
-use crate::view::QueueView;
+use crate::view::{QueueView, ReturnedMessage};
 
 /// A queue. Each of its messages is ready, delayed, held as a dead letter, or unacked on a channel and only counted here.
 pub(crate) struct Queue {
@@ -58,6 +59,8 @@ pub(crate) struct Queue {
     pub(super) wake_at_ms: Option<u64>,
     pub(super) used_at_ms: u64,
     pub(super) traffic: Meter,
+    pub(super) publishers: TopPublishers,
+    pub(super) most_returned: Option<ReturnedMessage>,
     pub(super) held_letters: Option<Box<HeldLetters>>,
     /// It has these just if its settings name a header for keys.
     pub(super) keys: Option<Box<Keys>>,
@@ -65,6 +68,8 @@ pub(crate) struct Queue {
     pub(super) paid_until_ns: u64,
     /// It has this just if it is a stream, and then has nothing in its backlog.
     pub(super) stream: Option<Box<Stream>>,
+    /// An operator has stopped its deliveries. All else goes on, but for the time of its `x-expires`.
+    pub(super) is_paused: bool,
 }
 
 /// Where a ready message is, until the backlog next changes.
@@ -81,7 +86,8 @@ convert! {
     struct Queue as state::Queue {
         vhost, spec, earlier_spec, owner, policy, settings, backlog, waiting_since_ms, delayed, unacked, unacked_bytes,
         unacked_persistent, consumers, ready_consumers, requeues_in_progress, is_runnable, must_choose_active, wake_at_ms, used_at_ms, traffic,
-        held_letters, operator_policy, head_timestamp_s, keys, paid_until_ns, stream,
+        held_letters, operator_policy, head_timestamp_s, keys, paid_until_ns, stream, is_paused, publishers,
+        most_returned,
     }
 }
 
@@ -128,10 +134,13 @@ impl Queue {
             wake_at_ms: None,
             used_at_ms: now_ms,
             traffic: Meter::default(),
+            publishers: TopPublishers::default(),
+            most_returned: None,
             held_letters: None,
             keys: None,
             paid_until_ns: 0,
             stream: None,
+            is_paused: false,
         }
     }
 
@@ -192,9 +201,9 @@ impl Queue {
         self.backlog.push(message, meta, self.settings.max_priority, cx);
     }
 
-    /// The message to deliver next, unless the limits hold all back.
+    /// The message to deliver next, unless a pause or the limits hold all back.
     pub(super) fn next_to_deliver(&mut self, cx: &mut Context) -> Option<Place> {
-        if self.limited_until_ms(cx.now_ms).is_some() {
+        if self.is_paused || self.limited_until_ms(cx.now_ms).is_some() {
             return None;
         }
         match &mut self.keys {
@@ -218,7 +227,7 @@ impl Queue {
 
     /// When a consumer that waits only because of a rate can have a message.
     pub(super) fn rate_allows_at_ms(&mut self, cx: &mut Context) -> Option<u64> {
-        if self.backlog.is_empty() || self.ready_consumers.is_empty() {
+        if self.is_paused || self.backlog.is_empty() || self.ready_consumers.is_empty() {
             return None;
         }
         let limited_until_ms = self.limited_until_ms(cx.now_ms);
@@ -235,6 +244,9 @@ impl Queue {
                 None => cx.disk.damaged(&format!("message {message} is missing from its queue")),
             },
         };
+        if taker.is_none() {
+            self.forget_returns(message);
+        }
         if let Some(rate) = self.settings.rate.filter(|_| taker.is_some()) {
             rate.spend(&mut self.paid_until_ns, cx.now_ms);
         }
@@ -245,6 +257,13 @@ impl Queue {
             keys.remove(cx, &self.settings, message, meta, holder);
         }
         (message, meta)
+    }
+
+    /// Stops counting a message as unacked.
+    pub(super) fn end_checkout(&mut self, meta: MessageMeta) {
+        self.unacked -= 1;
+        self.unacked_bytes -= u64::from(meta.body_size);
+        self.unacked_persistent -= u64::from(meta.persistent);
     }
 
     /// Whether a message waits for an ack, which then must not wait for a later batch.
@@ -293,7 +312,9 @@ impl Queue {
             delivery_limit: self.settings.delivery_limit,
             keys: self.keys.as_ref().zip(self.settings.key_header.clone()).map(|(keys, header)| keys.counts(header)),
             traffic: self.traffic,
+            most_returned: self.most_returned,
             stream: self.stream().map(|stream| Box::new(stream.view(id.into()))),
+            is_paused: self.is_paused,
         }
     }
 
@@ -327,10 +348,10 @@ impl Queue {
         (is_short(meta.ttl_ms) || is_short(self.settings.message_ttl_ms)) && self.backlog.len() == 1
     }
 
-    /// Whether much waits that its consumers could take. What a limit holds back does not count.
+    /// Whether much waits that its consumers could take. What a pause or a limit holds back does not count.
     pub fn has_lagging_consumers(&self) -> bool {
         let Settings { rate, key_rate, key_concurrency, .. } = &self.settings;
-        if self.consumers.is_empty() || rate.is_some() || key_rate.is_some() {
+        if self.consumers.is_empty() || self.is_paused || rate.is_some() || key_rate.is_some() {
             return false;
         }
         match self.keys.as_ref().filter(|_| key_concurrency.is_some()) {
@@ -357,8 +378,9 @@ impl Queue {
         self.settings.overflow != Overflow::DropHead && self.has_no_room_for(meta)
     }
 
-    /// When the queue will have been unused for its `x-expires`.
+    /// When the queue will have been unused for its `x-expires`. Whoever has paused it means to come back to it.
     pub fn unused_at_ms(&self) -> Option<u64> {
-        self.settings.expires_ms.filter(|_| self.consumers.is_empty()).map(|idle| self.used_at_ms.saturating_add(idle))
+        let is_idle = self.consumers.is_empty() && !self.is_paused;
+        self.settings.expires_ms.filter(|_| is_idle).map(|idle| self.used_at_ms.saturating_add(idle))
     }
 }

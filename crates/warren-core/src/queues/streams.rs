@@ -8,9 +8,7 @@ use crate::contents::MessageMeta;
 use crate::context::Context;
 use crate::error::{Cause, Error, Resource};
 use crate::ids::{QueueId, StreamId};
-use crate::storage::Disk;
 use crate::stream::Stream;
-use crate::view::{Browsed, Page};
 
 impl From<QueueId> for StreamId {
     fn from(id: QueueId) -> Self {
@@ -74,42 +72,6 @@ impl Queues {
         match &mut self.queues[id].stream {
             Some(stream) => stream.store_position(cx, id.into(), resource, name, offset),
             None => Err(Cause::NotStream(resource).into()),
-        }
-    }
-
-    /// A page from the offset `from` on, within `count` messages and `page_bytes`.
-    pub(super) fn browse_stream(
-        &self,
-        disk: &Disk,
-        stream: &Stream,
-        from: u128,
-        count: usize,
-        page_bytes: u64,
-    ) -> Page {
-        let mut page = Page::default();
-        let mut bytes = 0;
-        let mut from = u64::try_from(from).unwrap_or(u64::MAX);
-        loop {
-            let batch = stream.read_slowly(&self.contents, disk, from);
-            if batch.messages.is_empty() {
-                return page;
-            }
-            from = batch.first + batch.messages.len() as u64;
-            for (message, offset) in batch.messages.into_iter().zip(batch.first..) {
-                bytes += MessageMeta::new(&message.content, true, 0, None, message.at_ms).cost();
-                if page.messages.len() == count || bytes > page_bytes && !page.messages.is_empty() {
-                    page.next = Some(offset.into());
-                    return page;
-                }
-                page.messages.push(Browsed {
-                    id: message.id,
-                    content: message.content,
-                    returns: 0,
-                    enqueued_at_ms: message.at_ms,
-                    due_at_ms: None,
-                    offset: Some(offset),
-                });
-            }
         }
     }
 }

@@ -5,8 +5,11 @@ mod channel;
 mod closing;
 mod connection;
 mod consumer;
+mod counting;
 mod credit;
+mod delivery_times;
 mod dispatch;
+mod held;
 mod link_credit;
 mod overdue;
 mod reader;
@@ -17,7 +20,7 @@ mod settle;
 mod transaction;
 mod views;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use warren_format::{Convert, convert, state};
 use warren_ids::ConnectionId;
@@ -28,6 +31,8 @@ pub(crate) use closing::Departure;
 pub(crate) use connection::Opening;
 use connection::{Connection, ConnectionCount};
 use consumer::Consumer;
+use counting::Run;
+pub(crate) use held::Held;
 use link_credit::Drains;
 use overdue::AckTimeouts;
 pub(crate) use review::ConsumerReview;
@@ -35,7 +40,8 @@ use transaction::Transaction;
 pub(crate) use transaction::{CommitStep, StagedPublish};
 pub(crate) use views::SessionViews;
 
-use crate::ids::{ChannelId, ConsumerId, TransactionId, VhostId};
+use crate::ids::{ChannelId, ConsumerId, QueueId, TransactionId, VhostId};
+use crate::queues::Publisher;
 use crate::storage::{Encoder, Line, Loader, Records};
 use crate::timers::Timers;
 
@@ -58,10 +64,15 @@ pub(crate) struct Sessions {
     leased: u64,
     ack_timeouts: AckTimeouts,
     senders: Senders,
+    /// There is none between entries.
+    run: Option<Run>,
 
     // These are derived from the records.
     lease_timers: Timers<ChannelId>,
     drains: Drains,
+    /// Each queue, with each channel that holds messages of it.
+    holders: BTreeSet<(QueueId, ChannelId)>,
+    last_publisher: Option<(ConnectionId, Publisher)>,
     connections_by_vhost: BTreeMap<VhostId, ConnectionCount>,
 }
 
@@ -89,6 +100,12 @@ impl Sessions {
             lease_timers: Timers::new(channels.iter().filter_map(|(id, channel)| Some((channel.wake_at_ms?, id)))),
             senders: Senders::load(loader, &channels),
             drains: Drains::load(&consumers),
+            holders: channels
+                .iter()
+                .flat_map(|(id, channel)| channel.holds.keys().map(move |queue| (*queue, id)))
+                .collect(),
+            run: None,
+            last_publisher: None,
             connections_by_vhost,
             connections,
             channels,

@@ -112,7 +112,7 @@ impl Sessions {
     }
 
     /// Sets the channel's timer for its first lease to end, or closes it if it has none left.
-    fn review_leases(&mut self, cx: &mut Context, topology: &mut Topology, id: ChannelId) {
+    pub(super) fn review_leases(&mut self, cx: &mut Context, topology: &mut Topology, id: ChannelId) {
         let channel = &mut self.channels[id];
         cx.charge_probes(channel.leases.len() as u64);
         let next_ms = channel.leases.values().min().copied();

@@ -12,6 +12,7 @@ use warren_kv::Keyspace;
 use super::Sessions;
 use crate::command::{Publish, Settle};
 use crate::context::Context;
+use crate::effect::Outcome;
 use crate::error::{Cause, Error};
 use crate::ids::{Caller, ChannelId, ExchangeId, QueueId, TransactionId};
 use crate::limits;
@@ -30,6 +31,8 @@ pub(super) struct Transaction {
     remainder: PagedQueue<StagedPublish>,
     /// It was made only for the remainder of a publish, and ends with that one's outcome in place of a reply.
     is_lone_publish: bool,
+    /// Whether a queue has taken one of its messages, and not dropped it as a duplicate.
+    is_taken: bool,
 }
 
 /// A message, with its route as of when it was published. As in RabbitMQ, it goes there even if that is unbound since.
@@ -50,7 +53,9 @@ impl StagedPublish {
 }
 
 convert! {
-    struct Transaction as state::Transaction { channel, settles, publishes, enqueues, has_refusal, remainder, is_lone_publish }
+    struct Transaction as state::Transaction {
+        channel, settles, publishes, enqueues, has_refusal, remainder, is_lone_publish, is_taken,
+    }
     struct StagedPublish as state::StagedPublish { publish, queues, late, delay_ms, unserved }
 }
 
@@ -74,6 +79,7 @@ impl Transaction {
             has_refusal: false,
             remainder: PagedQueue::new(cx.new_keyspace()),
             is_lone_publish: false,
+            is_taken: false,
         }
     }
 }
@@ -91,9 +97,9 @@ pub(crate) enum CommitStep {
     Settle(Settle),
     Publish(StagedPublish),
     Remainder(StagedPublish),
-    /// The transaction is gone.
+    /// The transaction is gone. The outcome is that of all its messages together.
     End {
-        has_refusal: bool,
+        outcome: Outcome,
         is_lone_publish: bool,
     },
 }
@@ -170,16 +176,25 @@ impl Sessions {
         if let Some(staged) = transaction.publishes.pop(&mut cx.disk) {
             return Some((caller, CommitStep::Publish(staged)));
         }
-        let Transaction { has_refusal, is_lone_publish, .. } = *transaction;
+        let Transaction { has_refusal, is_lone_publish, is_taken, .. } = *transaction;
+        let outcome = match (has_refusal, is_taken) {
+            (true, _) => Outcome::Refused,
+            (false, true) => Outcome::Routed,
+            (false, false) => Outcome::Duplicate,
+        };
         self.transactions.remove(id, &mut cx.disk);
         self.connections[connection].commit = None;
-        Some((caller, CommitStep::End { has_refusal, is_lone_publish }))
+        Some((caller, CommitStep::End { outcome, is_lone_publish }))
     }
 
-    /// Notes that a full queue has refused a message of the connection's commit.
-    pub(crate) fn note_refusal(&mut self, connection: ConnectionId) {
-        if let Some(id) = self.connections[connection].commit {
-            self.transactions[id].has_refusal = true;
+    /// Notes what has become of a message, or of a part of one, if that is of the connection's commit.
+    pub(crate) fn note_outcome(&mut self, connection: ConnectionId, outcome: Outcome) {
+        if self.is_committing(connection)
+            && let Some(id) = self.connections[connection].commit
+        {
+            let transaction = &mut self.transactions[id];
+            transaction.has_refusal |= outcome == Outcome::Refused;
+            transaction.is_taken |= outcome == Outcome::Routed;
         }
     }
 

@@ -1,7 +1,9 @@
 //! Every operation at a size that is far over one entry's budget. [`Bench`] checks each entry on the way.
 
 use super::*;
-use crate::effect::Outcome;
+use crate::browse::{Browse, MessageFilter, Section};
+use crate::command::{ChosenMessage, MessageAction};
+use crate::effect::{Fate, Outcome};
 use crate::spec::{AppliesTo, Permissions, Policy};
 
 const MANY: usize = 20_000;
@@ -448,5 +450,64 @@ fn a_publish_that_is_part_sent_is_finished_when_its_node_is_lost() {
     bench.apply(Entry::NodeDown(client.epoch).encode());
     bench.pass(0);
     assert!(bench.machine.queues().all(|queue| queue.ready == 1));
+    invariants::check(&mut bench);
+}
+
+#[test]
+fn a_message_among_very_many_is_found_by_a_hint_and_one_that_loops_needs_none() {
+    let mut bench = Bench::new();
+    let hoarder = bench.connect(1);
+    let worker = bench.connect(1);
+    bench.declare(hoarder, "q", Table::default());
+    bench.fill(hoarder, "q", &"m".repeat(MANY));
+    bench.send_all(hoarder, (0..MANY).map(|_| Request::Get { queue: "q".into(), auto_ack: false }));
+    bench.send_all(hoarder, (0..MANY).map(|_| Request::Publish(Publish { delay_ms: 9000, ..message("", "q", "d") })));
+    bench.consume(worker, "q", 1, false);
+    bench.fill(hoarder, "q", "p");
+    bench.reload();
+    let [held, delayed, looping] = [MANY / 2, 2 * MANY, 2 * MANY + 1].map(|id| crate::MessageId(id as u64));
+
+    let unhinted = [held, delayed, looping].map(|id| ChosenMessage { id, hint: None });
+    let fates = bench.handle_chosen(MessageAction::Delete, unhinted.into()).unwrap().fates;
+    assert_eq!(fates, [Fate::Unseen, Fate::Unseen, Fate::Done]);
+
+    let hinted = [(held, Section::Unacked), (delayed, Section::Delayed)].map(|(id, section)| {
+        let filter = MessageFilter { ids: [id].into(), ..MessageFilter::default() };
+        let pages = bench.pages(Browse { section, filter, ..Browse::new("/", "q") });
+        assert!(pages.iter().all(|page| page.examined <= 4096));
+        ChosenMessage { id, hint: pages.iter().find_map(|page| Some(page.messages.first()?.spot)) }
+    });
+    assert_eq!(bench.handle_chosen(MessageAction::Delete, hinted.into()).unwrap().fates, [Fate::Done; 2]);
+    invariants::check(&mut bench);
+}
+
+#[test]
+fn the_messages_of_very_many_channels_are_listed_and_dead_lettered_in_steps() {
+    const CHANNELS: usize = 5000;
+    let mut bench = Bench::new();
+    let client = bench.connect(1);
+    bench.declare(client, "dead", Table::default());
+    bench.declare(
+        client,
+        "q",
+        table([("x-dead-letter-exchange", "".into()), ("x-dead-letter-routing-key", "dead".into())]),
+    );
+    let body = "m".repeat(8000);
+    bench.send_all(client, (0..CHANNELS).map(|_| Request::Publish(message("", "q", &body))));
+    let gets = (0..CHANNELS).flat_map(|_| {
+        let channel = bench.serial();
+        [Command::OpenChannel(channel, 2), Command::On(channel, Request::Get { queue: "q".into(), auto_ack: false })]
+    });
+    let gets = Vec::from_iter(gets);
+    bench.submit(client, gets);
+
+    let held = bench.search("q", Section::Unacked, MessageFilter::default());
+    let mut chosen = Vec::from_iter(held.iter().map(|held| ChosenMessage { id: held.id, hint: Some(held.spot) }));
+    while !chosen.is_empty() {
+        let fates = bench.handle_chosen(MessageAction::DeadLetter, chosen.clone()).unwrap().fates;
+        assert!(fates.len() < limits::CHOSEN_AT_ONCE && fates.iter().all(|fate| *fate == Fate::Done));
+        chosen.drain(..fates.len());
+    }
+    assert_eq!((bench.depth("q"), bench.depth("dead")), (Some((0, 0)), Some((CHANNELS as u64, 0))));
     invariants::check(&mut bench);
 }

@@ -1,8 +1,9 @@
 //! Keyed queues and rates.
 
 use super::*;
+use crate::browse::{Browse, Cursor};
 use crate::command::{PurgeKey, QueueChange};
-use crate::view::{KeyChoice, KeyState, Section};
+use crate::view::{KeyChoice, KeyState};
 
 pub(super) fn keyed(key: &str, body: &str) -> Publish {
     let mut publish = message("", "q", body);
@@ -176,8 +177,11 @@ fn a_backlog_is_indexed_reviewed_listed_and_purged_in_steps() {
 
     let largest = bench.machine.keys("/", "q", &KeyChoice::Largest, 2, 0).unwrap();
     assert_eq!((largest[0].key.as_deref(), largest[0].ready, largest[1].ready), (Some("big"), 5999, 1));
-    let browse = |from| bench.machine.browse_key("/", "q", Section::Ready, &"big".into(), from, 2).unwrap();
-    let ids = [browse(0), browse(browse(0).next.unwrap())].map(|page| page.messages[0].id.0);
+    let browse = |from| {
+        bench.machine.browse(&Browse { key: Some("big".into()), from, count: 2, ..Browse::new("/", "q") }).unwrap()
+    };
+    let first = browse(Cursor::default());
+    let ids = [&first, &browse(first.next.unwrap())].map(|page| page.messages[0].id.0);
     assert_eq!(ids[1] - ids[0], 4);
 
     bench.send(client, Request::Publish(Publish { delay_ms: 500, ..keyed("big", "late") }));

@@ -17,7 +17,7 @@ impl Bench {
         self.effects.drain(..).filter_map(notice).collect()
     }
 
-    fn actions(&mut self) -> Vec<String> {
+    pub(super) fn actions(&mut self) -> Vec<String> {
         self.notices().into_iter().map(|(action, ..)| action).collect()
     }
 }

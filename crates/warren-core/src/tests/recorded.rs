@@ -47,6 +47,7 @@ fn describe(effect: &Effect) -> String {
         Outcome::Routed => "routed",
         Outcome::Unroutable => "unroutable",
         Outcome::Refused => "refused",
+        Outcome::Duplicate => "duplicate",
     };
     let error = |error: &Error| match error.kind() {
         ErrorKind::Invalid => "invalid",
@@ -66,6 +67,7 @@ fn describe(effect: &Effect) -> String {
         Reply::Stale(tags) => format!("stale {tags:?}"),
         Reply::Purged { removed, .. } => format!("purged {removed}"),
         Reply::Committed(outcomes) => format!("committed {:?}", Vec::from_iter(outcomes.iter().map(outcome))),
+        Reply::Handled(handled) => format!("handled {:?}", handled.fates),
         Reply::Found(queue) => format!("found {:?}", queue.as_ref().map(|queue| (queue.ready, queue.consumers))),
         Reply::Bindings(found) => format!("bindings {}", found.len()),
         Reply::Reading(reading) => format!("reading {} {} {}", reading.from, reading.not_before_ms, reading.end),

@@ -94,6 +94,30 @@ impl Message {
         })
     }
 
+    /// Puts a message together again from the two parts that are stored, and checks it as one that a client has sent.
+    pub fn from_stored(properties: &[u8], mut body: &[u8]) -> Result<Self, Malformed> {
+        const WRONG_LENGTH: Malformed = Malformed("the body does not have the length that the data sections give");
+        // That is what is stored of a message that had only delivery annotations.
+        if properties.is_empty() && body.is_empty() {
+            return Ok(Self::default());
+        }
+        let mut rest = Leading::find(properties)?.rest;
+        let mut payload = Vec::with_capacity(properties.len() + body.len());
+        payload.extend_from_slice(&properties[..properties.len() - rest.len()]);
+        let mut has_data = false;
+        while let Some((head, length)) = take_data_head(&mut rest) {
+            has_data = true;
+            payload.extend_from_slice(head);
+            payload.extend_from_slice(body.split_off(..length).ok_or(WRONG_LENGTH)?);
+        }
+        if has_data && !body.is_empty() {
+            return Err(WRONG_LENGTH);
+        }
+        payload.extend_from_slice(body);
+        payload.extend_from_slice(rest);
+        Self::parse(payload.into())
+    }
+
     /// Decodes the body, if that is an `amqp-value` section.
     pub fn value(&self) -> Result<Option<Value>, Malformed> {
         if take_data_head(&mut Leading::find(&self.properties)?.rest).is_some() {

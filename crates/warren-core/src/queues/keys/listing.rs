@@ -16,7 +16,7 @@ use crate::queues::{Queue, Queues};
 use crate::storage::Disk;
 use crate::view::{HolderView, KeyChoice, KeyState, KeyView};
 
-/// The messages that one batch of a purge drops or looks at, and the delayed ones that one page looks at.
+/// The messages that one batch of a purge drops or looks at.
 const BATCH_MESSAGES: usize = 1000;
 /// The same in bytes, since a delayed message's key is known only from its content.
 const READ_BYTES: u64 = 8 << 20;
@@ -92,13 +92,7 @@ impl Queue {
 
 impl Queues {
     /// Looks through a batch of delayed messages. Returns those of the key, and the place of the next batch.
-    pub(in crate::queues) fn find_delayed_of(
-        &self,
-        disk: &Disk,
-        id: QueueId,
-        key: &Name,
-        from: u128,
-    ) -> (Vec<Listed>, Option<u128>) {
+    fn find_delayed_of(&self, disk: &Disk, id: QueueId, key: &Name, from: u128) -> (Vec<Listed>, Option<u128>) {
         let queue = &self.queues[id];
         let Some(header) = &queue.settings.key_header else { return (Vec::new(), None) };
         let mut found = Vec::new();
@@ -153,6 +147,7 @@ impl Queues {
 
     fn drop_purged(&mut self, cx: &mut Context, id: QueueId, Listed { message, meta, .. }: Listed) {
         cx.update_digest([id.0, message.0, meta.body_size.into()]);
+        self.queues[id].forget_returns(message);
         self.contents.release(message, meta, &mut cx.disk);
     }
 }

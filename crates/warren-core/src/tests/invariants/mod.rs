@@ -1,5 +1,6 @@
 //! What must hold of the machine between any two entries, worked out afresh from its stored forms.
 
+mod clients;
 mod keys;
 mod streams;
 
@@ -15,10 +16,10 @@ use warren_kv::{Keyspace, MemoryStorage, Storage};
 use warren_message::Content;
 
 use super::Bench;
+use crate::browse::{Browse, Section};
 use crate::contents::Contents;
 use crate::limits;
 use crate::machine::Machine;
-use crate::view::Section;
 
 /// Stores the machine's changes, and checks every invariant.
 pub fn check(bench: &mut Bench) {
@@ -33,6 +34,7 @@ pub fn check(bench: &mut Bench) {
     for (id, queue) in &records.queues {
         check_queue_messages(*id, queue, &mut census);
         check_queue_unacked(*id, queue, &deliveries);
+        clients::check_queue(*id, queue, &deliveries, &bench.storage);
         keys::check(*id, queue, &deliveries, &records, &mut census);
         streams::check(*id, queue, &mut census);
         check_active_consumers(queue, &records);
@@ -44,6 +46,7 @@ pub fn check(bench: &mut Bench) {
     count_trash(&records, &mut census);
     for (id, consumer) in &records.consumers {
         check_consumer_unacked(*id, consumer, &deliveries);
+        clients::check_delivery_times(*id, consumer, &deliveries);
         check_consumer_state(*id, consumer, &records);
         check_drain(consumer, &records);
     }
@@ -256,15 +259,16 @@ fn check_active_consumers(queue: &Queue, records: &Records) {
 /// Checks that a queue which is not going to run has nothing to do before its timer.
 fn check_idle_queue(queue: &Queue, machine: &Machine, storage: &MemoryStorage) {
     let ready: u64 = queue.backlog.lanes.iter().map(|lane| lane.messages.len).sum();
-    if let Some(at_ms) =
-        keys::deliverable_at_ms(queue, storage).filter(|_| ready > 0 && !queue.ready_consumers.is_empty())
+    if let Some(at_ms) = keys::deliverable_at_ms(queue, storage)
+        .filter(|_| ready > 0 && !queue.ready_consumers.is_empty() && !queue.is_paused)
     {
         let wakes_in_time = queue.wake_at_ms.is_some_and(|wake_ms| wake_ms <= at_ms);
         assert!(wakes_in_time, "a message waits beside a consumer with credit");
     }
 
-    let delayed = machine.browse("/", &queue.spec.name, Section::Delayed, 0, 1).ok();
-    if let Some(due_ms) = delayed.and_then(|page| page.messages.first()?.due_at_ms) {
+    let delayed =
+        machine.browse(&Browse { section: Section::Delayed, count: 1, ..Browse::new("/", &queue.spec.name) }).ok();
+    if let Some(due_ms) = delayed.and_then(|page| page.messages.first()?.due_at_ms()) {
         assert!(queue.wake_at_ms.is_some_and(|at_ms| at_ms <= due_ms), "a delayed message would be late");
     }
 
@@ -368,7 +372,8 @@ fn check_drain(consumer: &Consumer, records: &Records) {
     let queue = &records.queues[&consumer.queue];
     let is_indexing = queue.keys.as_ref().is_some_and(|keys| keys.unindexed_from.or(keys.unreviewed_from).is_some());
     let has_work_left = queue.is_runnable || queue.requeues_in_progress > 0 || is_indexing;
-    let waits_for_message = consumer.state == ConsumerState::Waiting && !queue.backlog.lanes.is_empty();
+    let waits_for_message =
+        consumer.state == ConsumerState::Waiting && !queue.backlog.lanes.is_empty() && !queue.is_paused;
     assert!(consumer.link.credit > 0 && (has_work_left || waits_for_message), "a drain never ends");
 }
 

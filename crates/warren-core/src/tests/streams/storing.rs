@@ -5,9 +5,9 @@ use rand::{RngExt, SeedableRng};
 use warren_kv::Changes;
 
 use super::*;
+use crate::browse::{Browse, Cursor};
 use crate::command::Redrive;
 use crate::stream::{StoredRead, StreamBatch, StreamRead};
-use crate::view::Section;
 
 /// Streams that `amq.fanout` reaches. The first is `s`.
 fn with_fanout(streams: usize, arguments: Table) -> (Bench, Client) {
@@ -125,9 +125,9 @@ fn check_batch(batch: &StreamBatch, first: u64, sizes: &[usize]) {
 
 fn check_pages(bench: &Bench, from: u64, sizes: &[usize]) {
     let mut offset = from.max(bench.range().start);
-    let mut next = Some(from.into());
+    let mut next = Some(Cursor::at(from.into()));
     while let Some(from) = next {
-        let page = bench.machine.browse("/", "s", Section::Ready, from, 7).unwrap();
+        let page = bench.machine.browse(&Browse { from, count: 7, ..Browse::new("/", "s") }).unwrap();
         assert!(page.messages.len() == 7 || page.next.is_none());
         for browsed in page.messages {
             assert!(browsed.offset == Some(offset) && browsed.content.body == numbered(offset, sizes[offset as usize]));

@@ -2,6 +2,7 @@
 
 mod administration;
 mod amqp10;
+mod operator;
 mod streams;
 
 use std::collections::BTreeMap;
@@ -13,6 +14,7 @@ use rand::{RngExt, SeedableRng};
 use amqp10::Granted;
 
 use super::*;
+use crate::browse::Browse;
 use crate::command::Bookmark;
 use crate::command::{
     Administration, ChannelMode, ClientInfo, Ends, Protocol, PurgeKey, QueueChange, ReceiptAction, Receipts, Redrive,
@@ -21,7 +23,6 @@ use crate::command::{
 use crate::ids::ChannelId;
 use crate::spec::ReplyAddress;
 use crate::spec::{AppliesTo, Policy};
-use crate::view::Section;
 use crate::{ConnectionId, MessageId};
 
 const QUEUES: [&str; 4] = ["a", "b", "c", "d"];
@@ -42,6 +43,8 @@ pub struct Walk {
     granted: BTreeMap<Serial, Granted>,
     /// Where the latest unfinished redrive stopped.
     bookmark: Option<Bookmark>,
+    /// By queue, for those that are paused: how many deliveries it had made by then.
+    paused: BTreeMap<&'static str, u64>,
     pub all_effects: Vec<Effect>,
 }
 
@@ -57,6 +60,7 @@ impl Walk {
             receipts: Vec::new(),
             granted: BTreeMap::new(),
             bookmark: None,
+            paused: BTreeMap::new(),
             all_effects: Vec::new(),
         }
     }
@@ -162,7 +166,10 @@ impl Walk {
                 }))
             }
             _ => {
-                let page = self.bench.machine.browse("/", &queue, Section::Ready, 0, self.rng.random_range(0..3));
+                let page = self
+                    .bench
+                    .machine
+                    .browse(&Browse { count: self.rng.random_range(0..3), ..Browse::new("/", &queue) });
                 let chosen = page.unwrap_or_default().messages.iter().map(|browsed| browsed.id).collect();
                 let destination = Some(self.pick(&QUEUES).into()).filter(|name| *name != queue && self.one_in(2));
                 Request::Redrive(Box::new(Redrive { queue, destination, chosen, resume: self.bookmark }))
@@ -389,6 +396,8 @@ impl Walk {
                 let change = self.administration(client);
                 self.bench.submit(client, vec![Command::Administer(Box::new(change))]);
             }
+            44..52 if self.bench.machine.version() > Version::V1 => self.handle_messages(client),
+            52..56 if self.bench.machine.version() > Version::V1 => self.pause_or_resume(client),
             16..22 => {
                 let written = self.unwritten.remove(&client.connection).unwrap_or(0);
                 self.bench.submit(client, vec![Command::Refill(written)]);
@@ -398,6 +407,7 @@ impl Walk {
                 self.bench.send_all(client, requests);
             }
         }
+        self.check_pauses();
         self.observe();
     }
 
