@@ -4,6 +4,7 @@
 //! leave its frames in `h2`, where they are outside the memory budget, use up the connection's window, and end the
 //! connection if they are many. Here frames are always read, and the credit is what waits.
 
+mod authority;
 mod inbound;
 mod outbound;
 #[cfg(test)]
@@ -101,7 +102,7 @@ impl Link {
             .max_header_list_size(HEADER_BYTES)
             .data_frame_budget(UNREAD_FRAME_BYTES)
             .max_send_buffer_size(outbound::CALL_BUFFER_BYTES)
-            .handshake::<S, Bytes>(socket);
+            .handshake::<_, Bytes>(authority::AnyAuthority::new(socket));
         let mut connection = handshake.await?;
         let pings = connection.ping_pong().expect("it is taken once");
         tokio::select! {
