@@ -1,7 +1,8 @@
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=../../proto/warren/v1");
-    let names = ["admin", "cluster", "definitions", "links", "message", "messaging", "streams"]
-        .map(|name| format!("warren/v1/{name}.proto"));
+    let names =
+        ["admin", "cluster", "definitions", "diagnostics", "links", "message", "messaging", "queue_tools", "streams"]
+            .map(|name| format!("warren/v1/{name}.proto"));
     let files = protox::compile(names, ["../../proto"])?;
     std::fs::write(std::env::var("OUT_DIR")? + "/descriptors.bin", prost::Message::encode_to_vec(&files))?;
     let mut config = tonic_prost_build::Config::new();

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures::StreamExt;
-use warren_client::proto::GetQueueRequest;
-use warren_client::{Builder, Client, Code, Message, Outcome};
+use warren_client::proto::{self, GetQueueRequest};
+use warren_client::{Builder, Client, Code, Message, Outcome, Properties};
 
 use crate::cluster::{Cluster, DEADLINE, eventually};
 
@@ -132,4 +132,28 @@ async fn an_error_that_no_node_would_cure_is_given_at_once_and_one_that_lasts_wh
 
     cluster.nodes[0].kill();
     assert_eq!(client.publish(numbered(0)).await.unwrap_err().code(), Code::Unavailable);
+}
+
+#[tokio::test]
+async fn a_named_client_is_listed_and_can_tell_a_duplicate_which_still_counts_as_routed() {
+    let cluster = Cluster::start(1).await;
+    let client = builder(&cluster).client_name("Kassa Örebro").build().unwrap();
+    let window = proto::Value { kind: Some(proto::value::Kind::IntValue(600_000)) };
+    let arguments = [("x-deduplication-window".into(), window)].into();
+    let request = proto::DeclareQueueRequest { name: "q".into(), arguments, ..Default::default() };
+    client.call(request, async |node, request| node.admin().declare_queue(request).await).await.unwrap();
+    let properties = Properties { message_id: Some("17".into()), ..Properties::default() };
+    let message = Message { properties: Some(properties.into()), ..numbered(17) };
+    for is_duplicate in [false, true] {
+        let result = client.publish_detailed(message.clone()).await.unwrap();
+        assert_eq!((result.outcome(), result.duplicate), (Outcome::Routed, is_duplicate));
+    }
+    assert_eq!(client.publish(message).await.unwrap(), Outcome::Routed);
+
+    let request = proto::ListConnectionsRequest::default();
+    let listing = client.call(request, async |node, request| node.diagnostics().list_connections(request).await);
+    let batch = listing.await.unwrap().message().await.unwrap().unwrap();
+    assert_eq!(batch.connections[0].client_name, "Kassa Örebro");
+    let too_long = builder(&cluster).client_name("n".repeat(256)).build();
+    assert_eq!(too_long.err().map(|error| error.code()), Some(Code::InvalidArgument));
 }

@@ -43,7 +43,7 @@ pub use tonic::Code;
 pub use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 pub use warren_proto as proto;
 pub use warren_proto::publish_result::Outcome;
-pub use warren_proto::{Message, Properties};
+pub use warren_proto::{Message, Properties, PublishResult};
 
 use login::Credentials;
 use nodes::Nodes;
@@ -63,6 +63,7 @@ pub struct Builder {
     addresses: Vec<String>,
     credentials: Credentials,
     vhost: String,
+    client_name: Option<String>,
     tls: Option<ClientTlsConfig>,
     patience: Duration,
 }
@@ -94,6 +95,11 @@ impl Builder {
         Self { vhost: vhost.into(), ..self }
     }
 
+    /// Sets the name by which operators see this client's publisher, consumers and readers. It may have 255 bytes.
+    pub fn client_name(self, name: impl Into<String>) -> Self {
+        Self { client_name: Some(name.into()), ..self }
+    }
+
     /// Connects over TLS, with this configuration.
     pub fn tls(self, tls: ClientTlsConfig) -> Self {
         Self { tls: Some(tls), ..self }
@@ -119,6 +125,7 @@ impl Client {
             addresses: addresses.into_iter().map(Into::into).collect(),
             credentials: Credentials::password("guest", "guest"),
             vhost: "/".into(),
+            client_name: None,
             tls: None,
             patience: Duration::from_secs(60),
         }
@@ -131,6 +138,11 @@ impl Client {
     /// Publishes a message, and waits until a majority of nodes has it on disk.
     pub async fn publish(&self, message: Message) -> Result<Outcome, Error> {
         self.send(message).await.await
+    }
+
+    /// Like [`Self::publish`], and also tells whether the message was a duplicate.
+    pub async fn publish_detailed(&self, message: Message) -> Result<PublishResult, Error> {
+        self.send(message).await.detailed().await
     }
 
     /// Queues a message for publishing, and waits only while too many are unconfirmed. Queued messages go out in

@@ -3,13 +3,30 @@
 use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use tonic::metadata::AsciiMetadataValue;
+use tonic::metadata::{AsciiMetadataValue, BinaryMetadataValue};
 use tonic::service::Interceptor;
 use tonic::{Request, Status};
 
-/// An interceptor that adds the user's credentials to every call.
+/// The longest client name that a broker takes.
+const CLIENT_NAME_BYTES: usize = 255;
+
+/// An interceptor that adds the user's credentials, and the client's name, to every call.
 #[derive(Clone)]
-pub struct Login(pub(crate) Credentials);
+pub struct Login {
+    credentials: Credentials,
+    client_name: Option<BinaryMetadataValue>,
+}
+
+impl Login {
+    pub(crate) fn new(credentials: Credentials, client_name: Option<String>) -> Result<Self, Status> {
+        if client_name.as_ref().is_some_and(|name| name.len() > CLIENT_NAME_BYTES) {
+            return Err(Status::invalid_argument(format!(
+                "a client's name may have at most {CLIENT_NAME_BYTES} bytes"
+            )));
+        }
+        Ok(Self { credentials, client_name: client_name.map(|name| BinaryMetadataValue::from_bytes(name.as_bytes())) })
+    }
+}
 
 /// What a client logs in with. It has no `Debug`, so that it cannot reach a log.
 #[derive(Clone)]
@@ -52,8 +69,11 @@ fn bearer(token: &str) -> String {
 
 impl Interceptor for Login {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        if let Some(header) = self.0.header()? {
+        if let Some(header) = self.credentials.header()? {
             request.metadata_mut().insert("authorization", header);
+        }
+        if let Some(name) = &self.client_name {
+            request.metadata_mut().insert_bin("client-name-bin", name.clone());
         }
         Ok(request)
     }

@@ -11,6 +11,7 @@ use tonic::transport::{Channel, Endpoint};
 use warren_proto::admin_client::AdminClient;
 use warren_proto::cluster_client::ClusterClient;
 use warren_proto::definitions_client::DefinitionsClient;
+use warren_proto::diagnostics_client::DiagnosticsClient;
 use warren_proto::links_client::LinksClient;
 use warren_proto::messaging_client::MessagingClient;
 
@@ -50,6 +51,10 @@ impl Node {
         DefinitionsClient::new(self.0).max_decoding_message_size(RESPONSE_BYTES)
     }
 
+    pub fn diagnostics(self) -> DiagnosticsClient<InterceptedService<Channel, Login>> {
+        DiagnosticsClient::new(self.0).max_decoding_message_size(RESPONSE_BYTES)
+    }
+
     pub fn links(self) -> LinksClient<InterceptedService<Channel, Login>> {
         LinksClient::new(self.0).max_decoding_message_size(RESPONSE_BYTES)
     }
@@ -68,7 +73,8 @@ pub(crate) struct Nodes {
 
 impl Nodes {
     pub fn new(builder: Builder) -> Result<Self, Error> {
-        let Builder { addresses, credentials, vhost, tls, patience } = builder;
+        let Builder { addresses, credentials, vhost, client_name, tls, patience } = builder;
+        let login = Login::new(credentials.clone(), client_name)?;
         let node = |address: &String| {
             let endpoint = match &tls {
                 Some(tls) => Endpoint::from_shared(format!("https://{address}"))?.tls_config(tls.clone())?,
@@ -80,7 +86,7 @@ impl Nodes {
                 .connect_timeout(KEEPALIVE)
                 .http2_keep_alive_interval(KEEPALIVE)
                 .keep_alive_timeout(KEEPALIVE);
-            Ok(Node(InterceptedService::new(endpoint.connect_lazy(), Login(credentials.clone()))))
+            Ok(Node(InterceptedService::new(endpoint.connect_lazy(), login.clone())))
         };
         let unusable = |address, error: tonic::transport::Error| {
             Error::new(Code::InvalidArgument, format!("cannot use {address:?}: {error:?}"))

@@ -11,7 +11,7 @@ use prost::Message as _;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Code;
-use warren_proto::{Message, PublishRequest};
+use warren_proto::{Message, PublishRequest, PublishResult};
 
 use crate::nodes::{Nodes, Tries};
 use crate::{Error, Outcome};
@@ -22,21 +22,32 @@ const OVERHEAD_BYTES: usize = 512;
 const BATCH_BYTES: usize = 512 << 10;
 
 /// A future that resolves to the outcome of a publish. The message is published whether or not this is awaited.
-pub struct Confirm(oneshot::Receiver<Result<Outcome, Error>>);
+pub struct Confirm(oneshot::Receiver<Result<PublishResult, Error>>);
+
+impl Confirm {
+    /// Waits for the whole result, which also tells whether the message was a duplicate.
+    ///
+    /// One that the client has sent again, after the loss of a node, may be a duplicate of itself.
+    pub async fn detailed(self) -> Result<PublishResult, Error> {
+        self.0.await.unwrap_or_else(stopped)
+    }
+}
 
 impl Future for Confirm {
     type Output = Result<Outcome, Error>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Self::Output> {
-        self.0
-            .poll_unpin(context)
-            .map(|answer| answer.unwrap_or_else(|_| Err(Error::new(Code::Cancelled, "the runtime has stopped"))))
+        self.0.poll_unpin(context).map(|answer| answer.unwrap_or_else(stopped).map(|result| result.outcome()))
     }
+}
+
+fn stopped(_: oneshot::error::RecvError) -> Result<PublishResult, Error> {
+    Err(Error::new(Code::Cancelled, "the runtime has stopped"))
 }
 
 struct Pending {
     message: Message,
-    answer: oneshot::Sender<Result<Outcome, Error>>,
+    answer: oneshot::Sender<Result<PublishResult, Error>>,
     room: OwnedSemaphorePermit,
 }
 
@@ -126,7 +137,7 @@ impl Task {
                     let response = response?.ok_or_else(|| Error::new(Code::Unavailable, "the broker ended the stream"))?;
                     tries.succeed();
                     for (pending, result) in self.batches.pop_front().into_iter().flatten().zip(response.results) {
-                        pending.answer.send(Ok(result.outcome())).ok();
+                        pending.answer.send(Ok(result)).ok();
                     }
                 }
                 next = self.inbox.recv(), if open => match next {

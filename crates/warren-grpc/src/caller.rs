@@ -2,10 +2,11 @@
 
 use axum::Extension;
 use axum::extract::State;
-use axum::http::Extensions;
 use axum::http::request::Parts;
+use axum::http::{Extensions, HeaderMap};
 use axum::middleware::Next;
 use axum::response::Response;
+use tonic::metadata::MetadataMap;
 use tonic::{Code, Request, Status};
 use tracing::field::Empty;
 use tracing::{Instrument, Span};
@@ -13,12 +14,13 @@ use warren_broker::admin::Admin;
 use warren_broker::{CallSession, Credentials, Front, Login, Origin};
 use warren_core::command::{ClientInfo, Ends, Protocol};
 use warren_core::error::Cause;
+use warren_core::message::Table;
 use warren_core::spec::DEFAULT_VHOST;
 use warren_core::{Error, ErrorKind, VhostName};
 use warren_net::Client;
 
 use crate::Service;
-use crate::convert::name;
+use crate::convert::{invalid, name, optional_name};
 
 /// The status that a client gets for an error.
 pub(crate) fn status(error: Error) -> Status {
@@ -65,9 +67,11 @@ async fn log_in(service: Service, client: Client, mut request: axum::extract::Re
         return Status::unauthenticated(needs).into_http();
     };
     let origin = Origin { peer: client.peer, front: Front::Grpc };
-    // The status matters most when there is no majority.
+    // These two matter most when there is no majority.
     let login = match request.uri().path() {
-        "/warren.v1.Cluster/GetStatus" => service.broker.log_in_without_majority(&credentials, origin).await,
+        "/warren.v1.Cluster/GetStatus" | "/warren.v1.Diagnostics/Diagnose" => {
+            service.broker.log_in_without_majority(&credentials, origin).await
+        }
         _ => service.broker.log_in(&credentials, origin).await,
     };
     match login {
@@ -86,11 +90,28 @@ pub(crate) fn login_of(extensions: &Extensions) -> Result<Login, Status> {
     extensions.get::<Login>().cloned().ok_or_else(|| Status::unauthenticated("there is no login"))
 }
 
+/// The name that a client gives itself. Metadata is ASCII, unless its key ends in `-bin`.
+fn client_name(headers: &HeaderMap) -> Result<Option<String>, Status> {
+    let metadata = MetadataMap::from_headers(headers.clone());
+    if let Some(encoded) = metadata.get_bin("client-name-bin") {
+        let text = encoded.to_bytes().ok().and_then(|bytes| String::from_utf8(bytes.into()).ok());
+        return optional_name("client-name-bin", &text.ok_or_else(|| invalid("client-name-bin", "must be UTF-8"))?);
+    }
+    let given = headers.get("client-name").map(|value| String::from_utf8_lossy(value.as_bytes()));
+    optional_name("client-name", &given.unwrap_or_default())
+}
+
 /// How a streaming call shows in the list of connections.
-pub(crate) fn client_info(head: &Parts) -> Option<ClientInfo> {
+pub(crate) fn client_info(head: &Parts) -> Result<Option<ClientInfo>, Status> {
     let agent = head.headers.get("user-agent").and_then(|agent| agent.to_str().ok());
-    let properties = warren_core::message::Table::from_iter(agent.map(|agent| ("product", agent.into())));
-    Some(ClientInfo { ends: *head.extensions.get()?, protocol: Protocol::Grpc, properties: properties.into() })
+    let client_name = client_name(&head.headers)?;
+    let given = [("product", agent), ("connection_name", client_name.as_deref())];
+    let properties = Table::from_iter(given.into_iter().filter_map(|(key, text)| Some((key, text?.into()))));
+    Ok(head.extensions.get().map(|ends| ClientInfo {
+        ends: *ends,
+        protocol: Protocol::Grpc,
+        properties: properties.into(),
+    }))
 }
 
 impl Service {

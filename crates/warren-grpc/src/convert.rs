@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::net::SocketAddr;
 use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::Bytes;
@@ -11,7 +12,6 @@ use warren_core::effect::Delivery;
 use warren_core::limits::{DURATION_MS, PROPERTIES_BYTES};
 use warren_core::message::wire::SHORT_MAX;
 use warren_core::message::{Content, Properties, Table, Value};
-use warren_core::view::Browsed;
 use warren_proto as proto;
 use warren_proto::value::Kind;
 
@@ -226,11 +226,16 @@ pub(crate) fn required_name<N: for<'a> From<&'a str>>(field: &str, text: &str) -
     if text.is_empty() { Err(invalid(field, "is required")) } else { name(field, text) }
 }
 
+/// A [`name`] that is left out if it is empty.
+pub(crate) fn optional_name<N: for<'a> From<&'a str>>(field: &str, text: &str) -> Result<Option<N>, Status> {
+    (!text.is_empty()).then(|| name(field, text)).transpose()
+}
+
 pub(crate) fn table_to(table: &Table) -> BTreeMap<String, proto::Value> {
     Exporter::default().table(table, 1)
 }
 
-fn message_to(content: &Content, properties: Bytes) -> Option<proto::Message> {
+pub(crate) fn message_to(content: &Content, properties: Bytes) -> Option<proto::Message> {
     Some(proto::Message {
         exchange: content.exchange.to_string(),
         routing_key: String::from_utf8_lossy(&content.routing_key).into_owned(),
@@ -244,15 +249,8 @@ pub(crate) fn time_to(unix_ms: u64) -> prost_types::Timestamp {
     (UNIX_EPOCH + Duration::from_millis(unix_ms)).into()
 }
 
-pub(crate) fn browsed_to(browsed: &Browsed) -> proto::BrowsedMessage {
-    proto::BrowsedMessage {
-        id: browsed.id.0,
-        message: message_to(&browsed.content, browsed.content.encoded_amqp091_properties(None)),
-        redelivered: browsed.returns > 0,
-        enqueue_time: Some(time_to(browsed.enqueued_at_ms)),
-        due_time: browsed.due_at_ms.map(time_to),
-        offset: browsed.offset,
-    }
+pub(crate) fn address_to(address: SocketAddr) -> String {
+    SocketAddr::new(address.ip().to_canonical(), address.port()).to_string()
 }
 
 /// The offset is a field here, and so not among the headers as it is over AMQP.

@@ -13,6 +13,7 @@ mod convert;
 mod deadline;
 mod definitions;
 mod deliveries;
+mod diagnostics;
 mod http2;
 mod links;
 mod messaging;
@@ -22,6 +23,7 @@ mod read_stream;
 mod receipt;
 mod requests;
 mod responses;
+mod traffic;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -37,6 +39,7 @@ use warren_net::Listener;
 use warren_proto::admin_server::{self, AdminServer};
 use warren_proto::cluster_server::{self, ClusterServer};
 use warren_proto::definitions_server::{self, DefinitionsServer};
+use warren_proto::diagnostics_server::{self, DiagnosticsServer};
 use warren_proto::links_server::{self, LinksServer};
 use warren_proto::messaging_server;
 
@@ -62,6 +65,7 @@ async fn report_health(reporter: HealthReporter, broker: Arc<Broker>) -> Infalli
                 cluster_server::SERVICE_NAME,
                 links_server::SERVICE_NAME,
                 definitions_server::SERVICE_NAME,
+                diagnostics_server::SERVICE_NAME,
             ] {
                 reporter.set_service_status(service, status).await;
             }
@@ -81,7 +85,9 @@ pub async fn listen(listener: Listener, broker: Arc<Broker>) -> Infallible {
     };
     let reflection_v1 = reflection().build_v1().expect("the descriptors are valid");
     let reflection_v1alpha = reflection().build_v1alpha().expect("the descriptors are valid");
-    let admin = Routes::new(AdminServer::new(service.clone()))
+    // The layer has the limit on a request's size.
+    let admin = Routes::new(AdminServer::new(service.clone()).max_decoding_message_size(usize::MAX))
+        .add_service(DiagnosticsServer::new(service.clone()))
         .add_service(LinksServer::new(service.clone()))
         .into_axum_router()
         .route_layer(from_fn_with_state(service.clone(), admin_buffers::keep_in_budget));

@@ -42,16 +42,16 @@ async fn call(service: Service, request: Request) -> Result<Response, Status> {
     let response = match head.uri.path().strip_prefix("/warren.v1.Messaging/").unwrap_or_default() {
         "Publish" => publish_once(service, login, trace_context(&head.headers), requests).await?,
         "PublishStream" => {
-            let client = client_info(&head);
+            let client = client_info(&head)?;
             let context = trace_context(&head.headers);
             return Ok(spawn_call(|responses| publish_stream(service, login, client, context, requests, responses)));
         }
         "Consume" => {
-            let client = client_info(&head);
+            let client = client_info(&head)?;
             return Ok(spawn_call(|responses| consume(service, login, client, requests, responses)));
         }
         "ReadStream" => {
-            let client = client_info(&head);
+            let client = client_info(&head)?;
             return Ok(spawn_call(|responses| read_stream(service, login, client, requests, responses)));
         }
         "Pull" => {

@@ -426,10 +426,11 @@ fn take_responses(broker: &Broker, publisher: &mut Publisher) -> Chunks {
 }
 
 fn result_to(outcome: Outcome) -> PublishResult {
+    let duplicate = outcome == Outcome::Duplicate;
     let outcome = match outcome {
-        Outcome::Routed => publish_result::Outcome::Routed,
+        Outcome::Routed | Outcome::Duplicate => publish_result::Outcome::Routed,
         Outcome::Unroutable => publish_result::Outcome::Unroutable,
         Outcome::Refused => publish_result::Outcome::Refused,
     };
-    PublishResult { outcome: outcome.into() }
+    PublishResult { outcome: outcome.into(), duplicate }
 }

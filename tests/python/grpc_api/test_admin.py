@@ -31,6 +31,7 @@ def run_shovels(api, queues):
 
 # These give all of their items or the first so many, and have no pages.
 UNPAGED = {"ListAuditRecords", "ListQueueKeys", "ListPositions", "ListStreamReaders"}
+UNPAGED |= {rpc for rpc, method in RPCS.items() if method.server_streaming}
 
 
 @pytest.mark.parametrize("rpc", [rpc for rpc in RPCS if rpc.startswith("List") and rpc not in UNPAGED])
@@ -292,3 +293,54 @@ def test_monitoring_looks_only_where_it_has_permissions_and_takes_nothing(api, g
     assert monitor.counts(jobs) == (0, 0)
     with fails(Code.PERMISSION_DENIED):
         monitor.Pull(queue=jobs)
+
+
+def test_a_change_to_a_user_keeps_what_it_leaves_out(api, other, grpc_as, member):
+    name, password = member("management")
+    assert other.UpdateUser(name=name, tags={"tags": ["monitoring"]}).tags == ["monitoring"]
+    assert grpc_as(name, password).GetStatus().members
+    assert api.UpdateUser(name=name, password="another").tags == ["monitoring"]
+    assert grpc_as(name, "another").GetStatus().members
+    assert api.UpdateUser(name=name).tags == ["monitoring"]
+    assert other.UpdateUser(name=name, tags={}).tags == []
+    assert grpc_as(name, "another").DeclareQueue(name="still-allowed").name == "still-allowed"
+    with fails(Code.NOT_FOUND, "misspelt"):
+        api.UpdateUser(name="misspelt", tags={})
+
+
+def test_a_change_to_a_virtual_host_keeps_what_it_leaves_out(api, other):
+    limits = {"max_connections": 50, "max_queues": 9, "max_bytes": 1 << 30, "protected_from_deletion": True}
+    settings = {"name": api.vhost, "description": "Shop", "tags": ["eu"], "default_queue_type": "quorum"}
+    expected = api.PutVhost(vhost=settings | limits)
+    expected.description = "Warehouse"
+    assert other.UpdateVhost(name=api.vhost, description="Warehouse") == expected
+    del expected.tags[:]
+    assert api.UpdateVhost(name=api.vhost, tags={}) == expected
+    expected.default_queue_type = ""
+    assert other.UpdateVhost(name=api.vhost, default_queue_type="") == expected
+    with fails(Code.NOT_FOUND, "misspelt"):
+        api.UpdateVhost(name="misspelt", description="")
+
+
+def test_a_deletion_tells_of_what_is_missing_only_if_it_is_asked_to(api, jobs):
+    api.DeclareExchange(name="events")
+    binding = {"vhost": api.vhost, "source": "events", "queue": jobs, "routing_key": "a", "arguments": table({"n": 1})}
+    api.CreateBinding(binding=binding)
+    for unlike in [{"routing_key": "b"}, {"arguments": {}}, {"source": "amq.direct"}]:
+        with fails(Code.NOT_FOUND, "no binding"):
+            api.DeleteBinding(binding=binding | unlike, must_exist=True)
+    deletions = {
+        "DeleteBinding": {"binding": binding},
+        "DeleteExchange": {"name": "events"},
+        "DeleteQueue": {"name": jobs},
+    }
+    for rpc, fields in deletions.items():
+        api.call(rpc, must_exist=True, **fields)
+        api.call(rpc, **fields)
+        with fails(Code.NOT_FOUND):
+            api.call(rpc, must_exist=True, **fields)
+
+
+def test_a_list_of_audit_records_tells_how_many_there_are(api, jobs):
+    wait_until(lambda: api.ListAuditRecords(limit=1).total > 1, "two records")
+    assert len(api.ListAuditRecords(limit=1).records) == 1

@@ -1,11 +1,12 @@
 """Every RPC in the descriptors refuses a caller with no login, a wrong password or token, or no permission or scope."""
 
+import contextlib
 import json
 
 import pytest
 
 from harness.cluster import TIMEOUT_S, wait_until
-from harness.grpc_client import RPCS, Code, api_of, bodies, code_of, fails, pb, seconds, table
+from harness.grpc_client import RPCS, Code, Stream, api_of, bodies, code_of, fails, pb, seconds, table
 from harness.issuer import EVERY_RIGHT
 
 BINDING = {"source": "events", "queue": "jobs", "routing_key": "key"}
@@ -15,19 +16,28 @@ STREAM = {"stream": "log"}
 SHOVEL = {"component": "shovel", "name": "move"}
 ENDS = json.dumps({"src-uri": "amqp://", "src-queue": "from", "dest-uri": "amqp://", "dest-queue": "to"})
 READS = {"GetQueue", "ListQueues", "ListExchanges", "ListBindings", "ListPolicies", "ListOperatorPolicies"}
-MONITORED = {"GetStatus", "ListVhosts", "ListUserLimits"}
+# These need as little as the reads, but their answers depend on the caller and the moment.
+VIEWS = {"ListConnections", "ListChannels", "ListConsumers", "GetTopPublishers", "GetHistory", "Diagnose"}
+# It sums what the caller may see, which may be nothing.
+OPEN = {"GetOverview"}
+LOOKING = READS | VIEWS | OPEN
+MONITORED = {"GetStatus", "ListVhosts", "ListUserLimits", "GetConnection", "ListConsumers", "GetHistory", "Diagnose"}
 EVERY_SCOPE = ["tag:administrator", *EVERY_RIGHT]
 
 
 def snapshot(api):
     # The audit log grows with each refused login.
     fields = {"ListQueueKeys": {"name": "keyed"}, "ListPositions": STREAM, "ListStreamReaders": STREAM}
-    rpcs = [rpc for rpc in RPCS if rpc.startswith("List") and rpc != "ListAuditRecords"]
+    rpcs = [rpc for rpc in RPCS if rpc.startswith("List") and rpc not in {"ListAuditRecords", *VIEWS}]
     lists = [api.call(rpc, **fields.get(rpc, {})) for rpc in rpcs]
-    return lists, [member.node for member in api.GetStatus().members]
+    return lists, [member.node for member in api.GetStatus().members], connection_of_worker(api)
 
 
-def furnish(api):
+def connection_of_worker(api):
+    return [one.name for batch in api.ListConnections(user="worker") for one in batch.connections]
+
+
+def furnish(api, node, stack):
     """Makes things to ask about, and returns a valid request for each RPC."""
     api.DeclareQueue(name="jobs")
     api.DeclareQueue(name="spare")
@@ -50,6 +60,15 @@ def furnish(api):
     wait_until(lambda: [link.state for link in api.ListLinks().links] == [pb.Link.STATE_RUNNING], "the shovel to run")
     api.publish("jobs", b"leased", b"ready")
     leased = [api.pull("jobs", lease=seconds(600))[0].ack_id]
+    api.PutUser(user={"name": "worker"}, password="secret")
+    api.grant("worker")
+    api.DeclareQueue(name="idle")
+    worker = Stream(stack.enter_context(api_of(node, "worker", "secret")), "Consume", timeout_s=3600)
+    stack.callback(worker.end)
+    worker.send(start={"queue": "idle"})
+    api.wait_queue("idle", consumers=1)
+    [connection] = connection_of_worker(api)
+    chosen = {"name": "keyed", "ids": [api.BrowseQueue(name="keyed").messages[0].id]}
     return {
         "Publish": {"messages": MESSAGES},
         "PublishStream": {"messages": MESSAGES},
@@ -68,6 +87,15 @@ def furnish(api):
         "ListQueues": {},
         "UpdateQueue": {"name": "jobs", "durable": False},
         "BrowseQueue": {"name": "jobs"},
+        "PauseQueue": {"name": "jobs"},
+        "ResumeQueue": {"name": "jobs"},
+        "GetMessage": {"name": "keyed", "id": chosen["ids"][0]},
+        "CountDeadLetters": {"name": "jobs"},
+        "ExportMessages": {"name": "jobs"},
+        "DeleteMessages": chosen,
+        "TakeBackMessages": chosen,
+        "MoveMessages": chosen | {"destination": "spare"},
+        "LoadMessages": {"name": "spare", "lines": api.ExportMessages(name="keyed").lines},
         "RedriveQueue": {"name": "jobs", "destination": "spare"},
         "PurgeQueue": {"name": "jobs"},
         "ListQueueKeys": {"name": "keyed"},
@@ -81,11 +109,13 @@ def furnish(api):
         "ListBindings": {},
         "DeleteBinding": {"binding": BINDING},
         "PutVhost": {"vhost": {"name": "new"}},
+        "UpdateVhost": {"name": "/", "description": "changed"},
         "ListVhosts": {},
         "SetVhostLimit": {"limit": "max-queues", "value": 99},
         "SetDeletionProtection": {"protected_from_deletion": True},
         "DeleteVhost": {"name": "/"},
         "PutUser": {"user": {"name": "outsider", "tags": ["administrator"]}},
+        "UpdateUser": {"name": "outsider", "tags": {"tags": ["administrator"]}},
         "ListUsers": {},
         "DeleteUser": {"name": "powerless"},
         "PutPermissions": {"permissions": {"user": "outsider", "read": ".*"}},
@@ -111,6 +141,15 @@ def furnish(api):
         "RestartLink": {"id": "move"},
         "ImportDefinitions": {"data": b'{"queues": [{"vhost": "/", "name": "imported"}]}'},
         "ExportDefinitions": {},
+        "ListConnections": {},
+        "GetConnection": {"name": connection},
+        "CloseConnections": {"user": "worker"},
+        "ListChannels": {},
+        "ListConsumers": {},
+        "GetTopPublishers": {"name": "jobs"},
+        "GetOverview": {},
+        "GetHistory": {},
+        "Diagnose": {},
         "GetStatus": {},
         "RemoveMember": {"node": 3},
         "RecoverGroup": {"group": 1},
@@ -129,8 +168,8 @@ def cluster(shared_cluster, issuer):
 @pytest.fixture(scope="module")
 def requests(cluster):
     """In the end, none of the things that the requests are about may have changed."""
-    with api_of(cluster.nodes[0]) as api:
-        requests = furnish(api)
+    with api_of(cluster.nodes[0]) as api, contextlib.ExitStack() as stack:
+        requests = furnish(api, cluster.nodes[0], stack)
         for rpc in RPCS:
             api.PutUser(user={"name": f"caller-of-{rpc}", "tags": ["administrator"]}, password="secret")
         before = snapshot(api)
@@ -152,13 +191,13 @@ def test_a_wrong_password_is_unauthenticated(cluster, requests, rpc):
         api.call(rpc, **requests[rpc])
 
 
-@pytest.mark.parametrize("rpc", RPCS)
+@pytest.mark.parametrize("rpc", [rpc for rpc in RPCS if rpc not in OPEN])
 def test_a_user_with_no_permissions_is_denied(cluster, requests, rpc):
     with api_of(cluster.nodes[2], "outsider", "secret") as api, fails(Code.PERMISSION_DENIED, "outsider"):
         api.call(rpc, **requests[rpc])
 
 
-@pytest.mark.parametrize("rpc", [rpc for rpc in RPCS if rpc not in READS])
+@pytest.mark.parametrize("rpc", [rpc for rpc in RPCS if rpc not in LOOKING])
 def test_a_user_whose_patterns_match_nothing_is_denied_all_but_looking(cluster, requests, rpc):
     with api_of(cluster.nodes[0], "powerless", "secret") as api, fails(Code.PERMISSION_DENIED, "powerless"):
         api.call(rpc, **requests[rpc])
@@ -170,6 +209,12 @@ def test_any_permissions_in_a_virtual_host_allow_looking_at_it(cluster, requests
         assert api.call(rpc, **requests[rpc]) == administrator.call(rpc, **requests[rpc])
 
 
+def test_the_overview_shows_a_user_with_no_permissions_nothing(cluster, requests):
+    with api_of(cluster.nodes[2], "outsider", "secret") as api:
+        overview = api.GetOverview()
+    assert overview == pb.Overview(cluster_name=overview.cluster_name, traffic={})
+
+
 def codes(node, requests, *login, **options):
     """How each RPC ends for one caller."""
     with api_of(node, *login, **options) as api:
@@ -177,7 +222,7 @@ def codes(node, requests, *login, **options):
 
 
 def only(allowed):
-    return {rpc: Code.OK if rpc in allowed else Code.PERMISSION_DENIED for rpc in RPCS}
+    return {rpc: Code.OK if rpc in {*allowed, *OPEN} else Code.PERMISSION_DENIED for rpc in RPCS}
 
 
 def test_monitoring_shows_the_cluster_and_nothing_inside_a_virtual_host(cluster, issuer, requests):
@@ -205,15 +250,15 @@ def test_a_token_with_no_scope_in_the_virtual_host_is_denied(cluster, issuer, re
 
 def test_a_token_whose_scopes_match_nothing_is_denied_all_but_looking(cluster, issuer, requests):
     token = issuer.token("configure:%2F/other", "write:%2F/other", "read:%2F/other")
-    assert codes(cluster.nodes[0], requests, token=token) == only(READS)
+    assert codes(cluster.nodes[0], requests, token=token) == only(LOOKING)
 
 
-def test_a_token_with_every_scope_may_make_every_call(make_cluster, issuer):
+def test_a_token_with_every_scope_may_make_every_call(make_cluster, issuer, stack):
     # A node of its own, since these calls do take effect. What the later ones need is deleted last.
     [node] = make_cluster(1, issuer.settings()).nodes
     last = ["DeleteBinding", "DeleteExchange", "DeleteQueue", "DeleteUser", "DeleteLinkParameter"]
     with api_of(node, token=issuer.token(*EVERY_SCOPE)) as api:
-        requests = furnish(api) | {"DeleteVhost": {"name": "new"}}
+        requests = furnish(api, node, stack) | {"DeleteVhost": {"name": "new"}}
         assert bodies(api.consume("jobs").take(1)) == [b"ready"]
         order = [rpc for rpc in RPCS if rpc not in [*last, "Consume"]] + last
         ends = {rpc: code_of(lambda rpc=rpc: api.call(rpc, **requests[rpc])) for rpc in order}

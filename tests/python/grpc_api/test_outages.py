@@ -45,7 +45,7 @@ def test_a_lease_outlives_the_node_that_gave_it_and_a_stream_does_not(make_clust
     assert CommandLine(doomed, address=addresses).json("queue", "show", "jobs")["unacked"] == 2
 
 
-def test_without_a_majority_calls_are_unavailable_and_only_the_status_works(make_cluster, stack):
+def test_without_a_majority_calls_are_unavailable_and_only_the_status_and_the_doctor_work(make_cluster, stack):
     cluster = make_cluster()
     alone = cluster.follower()
     api = stack.enter_context(api_of(alone))
@@ -72,6 +72,7 @@ def test_without_a_majority_calls_are_unavailable_and_only_the_status_works(make
     with fails(Code.UNAVAILABLE):
         consumer.take(1)
     assert not api.GetStatus().ready
+    assert "node_unreachable" in [finding.kind for finding in api.Diagnose(all_vhosts=True).findings]
     assert b"(not ready)" in warren("cluster", "status")
 
     cluster.start()

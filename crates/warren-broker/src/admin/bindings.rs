@@ -1,7 +1,8 @@
 //! Bindings. Each queue also shows one from the default exchange, which the machine does not keep.
 
+use futures::TryStreamExt;
 use warren_core::spec::{BindingSpec, Target};
-use warren_core::{Error, ExchangeName, VhostName, operation};
+use warren_core::{Error, ErrorKind, ExchangeName, Resource, VhostName, operation};
 
 use super::{Admin, Rows, VhostScope};
 use crate::reads::{List, Place};
@@ -41,6 +42,23 @@ impl Admin {
     /// Lists the bindings to a queue or an exchange. A missing target has none.
     pub fn bindings_to(&self, vhost: &VhostName, target: Target) -> Result<Rows<BindingView>, Error> {
         self.list(&VhostScope::Only(vhost.clone()), List::BindingsTo(target))
+    }
+
+    /// Passes if there is a binding that [`Self::unbind`] would remove.
+    pub async fn check_bound(&self, vhost: &VhostName, spec: &BindingSpec) -> Result<(), Error> {
+        let mut bindings = self.bindings_to(vhost, spec.target.clone())?;
+        while let Some(BindingView { spec: found, .. }) = bindings.try_next().await? {
+            if found.source == spec.source && found.key == spec.key && found.arguments.equivalent(&spec.arguments) {
+                return Ok(());
+            }
+        }
+        let target = match &spec.target {
+            Target::Queue(name) => Resource::queue(vhost, name),
+            Target::Exchange(name) => Resource::exchange(vhost, name),
+        };
+        let BindingSpec { source, key, .. } = spec;
+        let text = format!("no binding with key '{key}' and these arguments from exchange '{source}' to {target}");
+        Err(ErrorKind::NotFound.because(text))
     }
 
     pub async fn bind(&self, vhost: &VhostName, spec: BindingSpec) -> Result<(), Error> {

@@ -17,9 +17,8 @@ impl Admin {
     }
 
     /// Lists some exchanges, without the default exchange.
-    pub async fn exchange_page(&self, vhost: &VhostName, range: ListRange) -> Result<Vec<ExchangeSpec>, Error> {
-        let views = self.list_part::<ExchangeView>(vhost, List::Exchanges, range).await?;
-        Ok(views.into_iter().map(|view| view.spec).collect())
+    pub async fn exchange_page(&self, vhost: &VhostName, range: ListRange) -> Result<Vec<ExchangeView>, Error> {
+        self.list_part(vhost, List::Exchanges, range).await
     }
 
     pub async fn exchange(&self, vhost: &VhostName, name: &ExchangeName) -> Result<ExchangeView, Error> {

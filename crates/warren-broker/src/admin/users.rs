@@ -31,6 +31,13 @@ pub struct NewUser {
     pub tags: Vec<Name>,
 }
 
+/// A change to a user. What it leaves out stays as it is.
+#[derive(Clone, Default)]
+pub struct UserChange {
+    pub password: Option<Password>,
+    pub tags: Option<Vec<Name>>,
+}
+
 impl NewUser {
     pub(super) async fn hashed(self, broker: &Broker, salt: Salt) -> Result<User, Error> {
         Ok(User { name: self.name, password: self.password.hashed(broker, salt).await?, tags: self.tags })
@@ -160,6 +167,30 @@ impl Admin {
         self.broker.catch_up().await?;
         let tags = self.broker.access().user(&name).map(|user| user.tags.clone()).unwrap_or_default();
         self.administer_as(UserTag::Administrator, Administration::PutUser(User { name, password, tags })).await
+    }
+
+    /// Changes a user who exists, and returns the result. What stays is read after the hashing, which may be slow.
+    pub async fn update_user(&self, name: UserName, change: UserChange) -> Result<User, Error> {
+        self.require(UserTag::Administrator)?;
+        let password = match change.password {
+            Some(password) => Some(self.hash_password(password).await?),
+            None => None,
+        };
+        self.broker.catch_up().await?;
+        let mut user = self.user(&name)?.user;
+        let command = match (password, change.tags) {
+            (None, None) => return Ok(user),
+            (None, Some(tags)) => {
+                user.tags = tags.clone();
+                Administration::PutUserTags { user: name, tags }
+            }
+            (Some(password), tags) => {
+                user = User { name, password, tags: tags.unwrap_or(user.tags) };
+                Administration::PutUser(user.clone())
+            }
+        };
+        self.administer_as(UserTag::Administrator, command).await?;
+        Ok(user)
     }
 
     /// Hashes a password as this node would to store it.

@@ -9,7 +9,7 @@ use warren_core::command::Administration;
 use warren_core::effect::Change;
 use warren_core::error::Cause;
 use warren_core::spec::{Permissions, UserTag, VhostLimit, VhostSpec};
-use warren_core::{Access, Error, GroupId, Machine, VhostName};
+use warren_core::{Access, Error, GroupId, Machine, Name, VhostName};
 
 use super::{Admin, ListRange, Page, QueueTotals, Rows, Sight, VhostScope, rows_of};
 use crate::GroupReport;
@@ -22,6 +22,15 @@ pub struct VhostView {
     pub queues: QueueTotals,
     /// The group that holds it, as this node last heard of that.
     pub group: Option<Arc<GroupReport>>,
+}
+
+/// A change to a virtual host. What it leaves out stays as it is.
+#[derive(Clone, Debug, Default)]
+pub struct VhostChange {
+    pub description: Option<String>,
+    pub tags: Option<Vec<Name>>,
+    /// `Some(None)` removes it.
+    pub default_queue_type: Option<Option<Name>>,
 }
 
 /// The groups that hold the virtual hosts, as this node last heard of them.
@@ -119,6 +128,23 @@ impl Admin {
     /// Creates or updates a virtual host, and leaves its limits unchanged.
     pub async fn describe_vhost(&self, spec: VhostSpec) -> Result<Change, Error> {
         self.write_vhost(spec, Administration::DescribeVhost).await
+    }
+
+    /// Changes a virtual host that exists, and returns the result.
+    pub async fn update_vhost(&self, name: VhostName, change: VhostChange) -> Result<VhostSpec, Error> {
+        self.require(UserTag::Administrator)?;
+        self.broker.catch_up().await?;
+        let present = self.vhost_spec(&name)?;
+        // The machine keeps the limits, the replicas and the protection as they are when it applies this.
+        let spec = VhostSpec {
+            name: name.clone(),
+            description: change.description.unwrap_or(present.description),
+            tags: change.tags.unwrap_or(present.tags),
+            default_queue_type: change.default_queue_type.unwrap_or(present.default_queue_type),
+            ..VhostSpec::default()
+        };
+        self.describe_vhost(spec).await?;
+        self.vhost_spec(&name)
     }
 
     /// Sets a limit of a virtual host. `None` lifts it.

@@ -1,13 +1,11 @@
 //! The keys of a keyed queue, to and from the broker's types.
 
-use std::net::SocketAddr;
-
 use tonic::Status;
 use warren_core::view::{ConnectionView, HolderView, KeyChoice, KeyState, KeyView};
 use warren_proto::queue_key::State;
 use warren_proto::{KeyHolder, ListQueueKeysRequest, QueueKey};
 
-use crate::convert::{invalid, name, time_to};
+use crate::convert::{address_to, invalid, name, time_to};
 
 pub fn choice_from(request: &ListQueueKeysRequest) -> Result<KeyChoice, Status> {
     match (&request.key, request.only_blocked) {
@@ -35,22 +33,19 @@ pub fn key_to(key: &KeyView) -> QueueKey {
     }
 }
 
-fn address_of(connection: &ConnectionView) -> String {
-    let peer = connection.client.ends.peer;
-    SocketAddr::new(peer.ip().to_canonical(), peer.port()).to_string()
-}
-
-fn holder_to(holder: &HolderView) -> KeyHolder {
+pub fn holder_to(holder: &HolderView) -> KeyHolder {
     let connection = holder.connection.as_ref();
     KeyHolder {
         id: holder.message.0,
-        delivery_time: Some(time_to(holder.since_ms)),
+        delivery_time: (holder.since_ms > 0).then(|| time_to(holder.since_ms)),
         retry_time: holder.retry_at_ms.map(time_to),
         leased: holder.is_leased,
         user: connection.map(|connection| connection.user.to_string()).unwrap_or_default(),
-        address: connection.map(address_of).unwrap_or_default(),
+        address: connection.map(|connection| address_to(connection.client.ends.peer)).unwrap_or_default(),
         node: connection.map(|connection| connection.node.0),
         channel: holder.channel_number.map(u32::from),
         consumer_tag: holder.consumer_tag.as_deref().unwrap_or_default().into(),
+        connection: connection.map(ConnectionView::name).unwrap_or_default(),
+        client_name: connection.and_then(ConnectionView::client_name).map(String::from).unwrap_or_default(),
     }
 }

@@ -1,6 +1,7 @@
 //! The `Admin` service. A login waits for a read barrier, so what a call then reads is current.
 
 mod keys;
+mod messages;
 mod page;
 mod policies;
 mod resources;
@@ -9,30 +10,23 @@ mod streams;
 use std::cmp::Reverse;
 
 use tonic::{Request, Response, Status};
-use warren_broker::admin::{BrowsedPage, NewUser, Password, RedriveSelection, page_token_at};
+use warren_broker::admin::{NewUser, Password, RedriveSelection, TakeBack, page_token_at};
 use warren_core::command::QueueChange;
 use warren_core::spec::{DeleteConditions, PolicyKind, PurgeScope, UserLimit, VhostLimit};
-use warren_core::view::Section;
-use warren_core::{ExchangeName, MessageId, Name, QueueName, UserName};
+use warren_core::view::ExchangeView;
+use warren_core::{MessageId, Name, QueueName, UserName};
 use warren_proto::admin_server::Admin;
 use warren_proto::*;
 
 use crate::Service;
 use crate::caller::{status, vhost};
-use crate::convert::{browsed_to, invalid, name, required_name, table_from};
+use crate::convert::{invalid, name, optional_name, required_name, table_from};
+use crate::traffic::exchange_traffic_to;
+use messages::{Selection, browsed_page_to, browsed_to, chosen_to, dead_letters_to, ids_from, load_to};
 pub(crate) use page::Page;
 use resources::*;
 
 pub(crate) type Answer<T> = Result<Response<T>, Status>;
-
-fn section(is_delayed: bool) -> Section {
-    if is_delayed { Section::Delayed } else { Section::Ready }
-}
-
-fn browsed_page_to(page: BrowsedPage) -> Response<BrowseQueueResponse> {
-    let messages = page.messages.iter().map(browsed_to).collect();
-    Response::new(BrowseQueueResponse { messages, next_page_token: page.next_page_token.unwrap_or_default() })
-}
 
 #[tonic::async_trait]
 impl Admin for Service {
@@ -49,7 +43,8 @@ impl Admin for Service {
         let (admin, request) = self.admin(request)?;
         let vhost = vhost(&request.vhost)?;
         let queue: QueueName = required_name("name", &request.name)?;
-        admin.queue(&vhost, &queue).await.map(queue_to).map(Response::new).map_err(status)
+        let found = admin.queue(&vhost, &queue).await.map_err(status)?;
+        Ok(Response::new(metered_queue_to(found, request.with_traffic.then(|| self.broker.now_ms()))))
     }
 
     async fn list_queues(&self, request: Request<ListQueuesRequest>) -> Answer<ListQueuesResponse> {
@@ -57,8 +52,9 @@ impl Admin for Service {
         let vhost = vhost(&request.vhost)?;
         let page = Page::new(request.page_size, &request.page_token)?;
         let found = admin.queue_page(&vhost, page.range()).await.map_err(status)?;
+        let now_ms = request.with_traffic.then(|| self.broker.now_ms());
         let (queues, next_page_token) =
-            page.cut(&found, |queue| queue.spec.name.to_string(), |queue| queue_to(queue.clone()));
+            page.cut(&found, |queue| queue.spec.name.to_string(), |queue| metered_queue_to(queue.clone(), now_ms));
         Ok(Response::new(ListQueuesResponse { queues, next_page_token }))
     }
 
@@ -72,28 +68,115 @@ impl Admin for Service {
         admin.queue(&vhost, &queue).await.map(queue_to).map(Response::new).map_err(status)
     }
 
+    async fn pause_queue(&self, request: Request<PauseQueueRequest>) -> Answer<Queue> {
+        let (admin, request) = self.admin(request)?;
+        let vhost = vhost(&request.vhost)?;
+        let queue: QueueName = required_name("name", &request.name)?;
+        admin.pause_queue(&vhost, queue.clone()).await.map_err(status)?;
+        admin.queue(&vhost, &queue).await.map(queue_to).map(Response::new).map_err(status)
+    }
+
+    async fn resume_queue(&self, request: Request<ResumeQueueRequest>) -> Answer<Queue> {
+        let (admin, request) = self.admin(request)?;
+        let vhost = vhost(&request.vhost)?;
+        let queue: QueueName = required_name("name", &request.name)?;
+        admin.resume_queue(&vhost, queue.clone()).await.map_err(status)?;
+        admin.queue(&vhost, &queue).await.map(queue_to).map(Response::new).map_err(status)
+    }
+
     async fn browse_queue(&self, request: Request<BrowseQueueRequest>) -> Answer<BrowseQueueResponse> {
         let (admin, request) = self.admin(request)?;
         let vhost = vhost(&request.vhost)?;
         let queue: QueueName = required_name("name", &request.name)?;
-        let count = page::size(request.page_size);
-        let token = match request.from_offset.filter(|_| request.page_token.is_empty()) {
-            None => request.page_token,
-            Some(_) if request.delayed => return Err(invalid("from_offset", "cannot be combined with delayed")),
+        let BrowseQueueRequest { delayed, unacked, filter, page_size, page_token, from_offset, .. } = request;
+        let page_token = match from_offset.filter(|_| page_token.is_empty()) {
+            None => page_token,
+            Some(_) if delayed => return Err(invalid("from_offset", "cannot be combined with delayed")),
+            Some(_) if unacked => return Err(invalid("from_offset", "cannot be combined with unacked")),
             Some(_) if admin.queue(&vhost, &queue).await.map_err(status)?.stream.is_none() => {
                 return Err(invalid("from_offset", format!("queue '{queue}' is no stream, and so has no offsets")));
             }
             Some(offset) => page_token_at(offset),
         };
-        let page = admin.browse(vhost, queue, section(request.delayed), None, count, &token).await;
-        page.map(browsed_page_to).map_err(status)
+        let options = Selection { delayed, unacked, key: None, filter, page_size, page_token }.options()?;
+        admin.browse(&vhost, queue, options).await.map(browsed_page_to).map(Response::new).map_err(status)
+    }
+
+    async fn get_message(&self, request: Request<GetMessageRequest>) -> Answer<BrowsedMessage> {
+        let (admin, request) = self.admin(request)?;
+        let vhost = vhost(&request.vhost)?;
+        let queue: QueueName = required_name("name", &request.name)?;
+        let found = admin.message(&vhost, queue, MessageId(request.id)).await.map_err(status)?;
+        Ok(Response::new(browsed_to(&found)))
+    }
+
+    async fn count_dead_letters(&self, request: Request<CountDeadLettersRequest>) -> Answer<CountDeadLettersResponse> {
+        let (admin, request) = self.admin(request)?;
+        let vhost = vhost(&request.vhost)?;
+        let queue: QueueName = required_name("name", &request.name)?;
+        let options =
+            Selection { filter: request.filter, page_token: request.page_token, ..Selection::default() }.options()?;
+        admin.dead_letter_groups(&vhost, queue, options).await.map(dead_letters_to).map(Response::new).map_err(status)
+    }
+
+    async fn export_messages(&self, request: Request<ExportMessagesRequest>) -> Answer<ExportMessagesResponse> {
+        let (admin, request) = self.admin(request)?;
+        let vhost = vhost(&request.vhost)?;
+        let queue: QueueName = required_name("name", &request.name)?;
+        let ExportMessagesRequest { delayed, unacked, key, filter, page_size, page_token, .. } = request;
+        let options = Selection { delayed, unacked, key, filter, page_size, page_token }.options()?;
+        let page = admin.export_messages(&vhost, queue, options).await.map_err(status)?;
+        Ok(Response::new(ExportMessagesResponse {
+            lines: page.lines,
+            messages: page.messages as u64,
+            examined: page.examined,
+            next_page_token: page.next_page_token.unwrap_or_default(),
+        }))
+    }
+
+    async fn delete_messages(&self, request: Request<DeleteMessagesRequest>) -> Answer<ChosenMessages> {
+        let (admin, request) = self.admin(request)?;
+        let vhost = vhost(&request.vhost)?;
+        let queue: QueueName = required_name("name", &request.name)?;
+        admin
+            .delete_messages(&vhost, queue, ids_from(request.ids)?)
+            .await
+            .map(chosen_to)
+            .map(Response::new)
+            .map_err(status)
+    }
+
+    async fn take_back_messages(&self, request: Request<TakeBackMessagesRequest>) -> Answer<ChosenMessages> {
+        let (admin, request) = self.admin(request)?;
+        let vhost = vhost(&request.vhost)?;
+        let queue: QueueName = required_name("name", &request.name)?;
+        let to = if request.dead_letter { TakeBack::DeadLetter } else { TakeBack::Requeue };
+        let report = admin.take_back_messages(&vhost, queue, ids_from(request.ids)?, to).await;
+        report.map(chosen_to).map(Response::new).map_err(status)
+    }
+
+    async fn move_messages(&self, request: Request<MoveMessagesRequest>) -> Answer<ChosenMessages> {
+        let (admin, request) = self.admin(request)?;
+        let vhost = vhost(&request.vhost)?;
+        let queue: QueueName = required_name("name", &request.name)?;
+        let destination = optional_name("destination", &request.destination)?;
+        let report = admin.move_messages(&vhost, queue, ids_from(request.ids)?, destination).await;
+        report.map(chosen_to).map(Response::new).map_err(status)
+    }
+
+    async fn load_messages(&self, request: Request<LoadMessagesRequest>) -> Answer<LoadMessagesResponse> {
+        let (admin, request) = self.admin(request)?;
+        let vhost = vhost(&request.vhost)?;
+        let queue: QueueName = required_name("name", &request.name)?;
+        let report = admin.load_messages(&vhost, queue, request.lines, request.first_line.max(1)).await;
+        report.map(load_to).map(Response::new).map_err(status)
     }
 
     async fn redrive_queue(&self, request: Request<RedriveQueueRequest>) -> Answer<RedriveQueueResponse> {
         let (admin, request) = self.admin(request)?;
         let vhost = vhost(&request.vhost)?;
         let queue: QueueName = required_name("name", &request.name)?;
-        let destination = Some(name::<QueueName>("destination", &request.destination)?).filter(|name| !name.is_empty());
+        let destination = optional_name("destination", &request.destination)?;
         let selection = match request.ids.as_slice() {
             [] => RedriveSelection::All,
             ids => RedriveSelection::Only(ids.iter().copied().map(MessageId).collect()),
@@ -137,10 +220,10 @@ impl Admin for Service {
         let (admin, request) = self.admin(request)?;
         let vhost = vhost(&request.vhost)?;
         let queue: QueueName = required_name("name", &request.name)?;
-        let key: Name = name("key", &required("key", request.key)?)?;
-        let count = page::size(request.page_size);
-        let page = admin.browse(vhost, queue, section(request.delayed), Some(key), count, &request.page_token).await;
-        page.map(browsed_page_to).map_err(status)
+        let BrowseQueueKeyRequest { key, delayed, unacked, filter, page_size, page_token, .. } = request;
+        let key = Some(required("key", key)?);
+        let options = Selection { delayed, unacked, key, filter, page_size, page_token }.options()?;
+        admin.browse(&vhost, queue, options).await.map(browsed_page_to).map(Response::new).map_err(status)
     }
 
     async fn purge_queue_key(&self, request: Request<PurgeQueueKeyRequest>) -> Answer<RemovedMessages> {
@@ -193,6 +276,9 @@ impl Admin for Service {
         let vhost = vhost(&request.vhost)?;
         let queue: QueueName = required_name("name", &request.name)?;
         let conditions = DeleteConditions { if_unused: request.if_unused, if_empty: request.if_empty };
+        if request.must_exist {
+            admin.queue(&vhost, &queue).await.map_err(status)?;
+        }
         let count = admin.delete_queue(&vhost, queue, conditions).await.map_err(status)?;
         Ok(Response::new(RemovedMessages { count }))
     }
@@ -211,8 +297,12 @@ impl Admin for Service {
         let vhost = vhost(&request.vhost)?;
         let page = Page::new(request.page_size, &request.page_token)?;
         let found = admin.exchange_page(&vhost, page.range()).await.map_err(status)?;
-        let (exchanges, next_page_token) =
-            page.cut(&found, |spec| spec.name.to_string(), |spec| exchange_to(&vhost, spec));
+        let now_ms = request.with_traffic.then(|| self.broker.now_ms());
+        let show = |view: &ExchangeView| Exchange {
+            traffic: now_ms.map(|now_ms| exchange_traffic_to(view, now_ms)),
+            ..exchange_to(&vhost, &view.spec)
+        };
+        let (exchanges, next_page_token) = page.cut(&found, |view| view.spec.name.to_string(), show);
         Ok(Response::new(ListExchangesResponse { exchanges, next_page_token }))
     }
 
@@ -221,6 +311,9 @@ impl Admin for Service {
         let vhost = vhost(&request.vhost)?;
         let exchange = required_name("name", &request.name)?;
         let conditions = DeleteConditions { if_unused: request.if_unused, if_empty: false };
+        if request.must_exist {
+            admin.exchange(&vhost, &exchange).await.map_err(status)?;
+        }
         admin.delete_exchange(&vhost, exchange, conditions).await.map(Response::new).map_err(status)
     }
 
@@ -248,7 +341,11 @@ impl Admin for Service {
         let (admin, request) = self.admin(request)?;
         let given = required("binding", request.binding)?;
         let vhost = vhost(&given.vhost)?;
-        admin.unbind(&vhost, binding_from(given)?).await.map(Response::new).map_err(status)
+        let spec = binding_from(given)?;
+        if request.must_exist {
+            admin.check_bound(&vhost, &spec).await.map_err(status)?;
+        }
+        admin.unbind(&vhost, spec).await.map(Response::new).map_err(status)
     }
 
     async fn put_vhost(&self, request: Request<PutVhostRequest>) -> Answer<Vhost> {
@@ -257,6 +354,13 @@ impl Admin for Service {
         let name = spec.name.clone();
         admin.put_vhost(spec).await.map_err(status)?;
         Ok(Response::new(vhost_to(&admin.vhost_spec(&name).map_err(status)?)))
+    }
+
+    async fn update_vhost(&self, request: Request<UpdateVhostRequest>) -> Answer<Vhost> {
+        let (admin, request) = self.admin(request)?;
+        let vhost = required_name("name", &request.name)?;
+        let spec = admin.update_vhost(vhost, vhost_change_from(request)?).await.map_err(status)?;
+        Ok(Response::new(vhost_to(&spec)))
     }
 
     async fn set_vhost_limit(&self, request: Request<SetVhostLimitRequest>) -> Answer<Vhost> {
@@ -297,6 +401,13 @@ impl Admin for Service {
             Some(text) => admin.put_user(NewUser { name, password: Password::Plain(text), tags }).await,
         };
         changed.map(|_| Response::new(given)).map_err(status)
+    }
+
+    async fn update_user(&self, request: Request<UpdateUserRequest>) -> Answer<User> {
+        let (admin, request) = self.admin(request)?;
+        let name = required_name("name", &request.name)?;
+        let user = admin.update_user(name, user_change_from(request)?).await.map_err(status)?;
+        Ok(Response::new(user_to(&user)))
     }
 
     async fn list_users(&self, request: Request<ListUsersRequest>) -> Answer<ListUsersResponse> {
@@ -400,7 +511,7 @@ impl Admin for Service {
         let (admin, request) = self.admin(request)?;
         let vhost = vhost(&request.vhost)?;
         let user = required_name("user", &request.user)?;
-        let exchange = Some(name::<ExchangeName>("exchange", &request.exchange)?).filter(|name| !name.is_empty());
+        let exchange = optional_name("exchange", &request.exchange)?;
         admin.delete_topic_permissions(vhost, user, exchange).await.map(Response::new).map_err(status)
     }
 
@@ -424,7 +535,8 @@ impl Admin for Service {
     async fn list_audit_records(&self, request: Request<ListAuditRecordsRequest>) -> Answer<ListAuditRecordsResponse> {
         let (admin, request) = self.admin(request)?;
         let found = admin.audit_records().await.map_err(status)?;
+        let total = found.len() as u64;
         let records = found.into_iter().take(page::size(request.limit)).map(audit_record_to).collect();
-        Ok(Response::new(ListAuditRecordsResponse { records }))
+        Ok(Response::new(ListAuditRecordsResponse { records, total }))
     }
 }

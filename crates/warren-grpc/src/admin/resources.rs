@@ -2,6 +2,7 @@
 
 use tonic::Status;
 use warren_broker::AuditRecord;
+use warren_broker::admin::{Password, UserChange, VhostChange};
 use warren_core::Name;
 use warren_core::limits::{DESCRIPTION_BYTES, TAGS};
 use warren_core::spec::{
@@ -11,12 +12,13 @@ use warren_core::view::QueueView;
 use warren_proto::binding::Destination;
 use warren_proto::policy::AppliesTo as Scope;
 use warren_proto::{
-    Binding, DeclareExchangeRequest, DeclareQueueRequest, Exchange, Permissions, Policy, Queue, TopicPermissions, User,
-    UserLimits, Vhost,
+    Binding, DeclareExchangeRequest, DeclareQueueRequest, Exchange, Permissions, Policy, Queue, ReturnedMessage,
+    TopicPermissions, UpdateUserRequest, UpdateVhostRequest, User, UserLimits, Vhost,
 };
 
 use super::streams::range_to;
-use crate::convert::{invalid, name, required_name, table_from, table_to};
+use crate::convert::{invalid, name, optional_name, required_name, table_from, table_to, time_to};
+use crate::traffic::traffic_to;
 
 const SCOPES: [(Scope, AppliesTo); 7] = [
     (Scope::All, AppliesTo::All),
@@ -53,7 +55,17 @@ pub fn queue_from(request: DeclareQueueRequest) -> Result<QueueSpec, Status> {
     })
 }
 
+/// A queue, and if a time is given its traffic as of then.
+pub fn metered_queue_to(queue: QueueView, now_ms: Option<u64>) -> Queue {
+    Queue { traffic: now_ms.map(|now_ms| traffic_to(&queue.traffic, now_ms)), ..queue_to(queue) }
+}
+
 pub fn queue_to(queue: QueueView) -> Queue {
+    let most_returned = queue.most_returned.map(|returned| ReturnedMessage {
+        id: returned.message.0,
+        returns: returned.returns,
+        return_time: Some(time_to(returned.at_ms)),
+    });
     Queue {
         r#type: queue.spec.queue_type().as_str().into(),
         stream: range_to(&queue),
@@ -70,6 +82,9 @@ pub fn queue_to(queue: QueueView) -> Queue {
         delayed: queue.delayed,
         dead_letters_held: queue.held_letters,
         operator_policy: queue.operator_policy.map(|(name, _)| name.into()).unwrap_or_default(),
+        paused: queue.is_paused,
+        most_returned,
+        traffic: None,
     }
 }
 
@@ -98,6 +113,7 @@ pub fn exchange_to(vhost: &str, spec: &ExchangeSpec) -> Exchange {
         auto_delete,
         internal,
         arguments: table_to(arguments),
+        traffic: None,
     }
 }
 
@@ -128,16 +144,31 @@ pub fn binding_to(vhost: &str, spec: &BindingSpec) -> Binding {
     }
 }
 
-pub fn vhost_from(vhost: Vhost) -> Result<VhostSpec, Status> {
-    if vhost.description.len() > DESCRIPTION_BYTES {
-        return Err(invalid("vhost.description", format!("may have at most {DESCRIPTION_BYTES} bytes")));
+fn description_from(field: &str, text: String) -> Result<String, Status> {
+    if text.len() > DESCRIPTION_BYTES {
+        return Err(invalid(field, format!("may have at most {DESCRIPTION_BYTES} bytes")));
     }
+    Ok(text)
+}
+
+pub fn vhost_change_from(request: UpdateVhostRequest) -> Result<VhostChange, Status> {
+    Ok(VhostChange {
+        description: request.description.map(|text| description_from("description", text)).transpose()?,
+        tags: request.tags.map(|given| tags_from("tags", &given.tags)).transpose()?,
+        default_queue_type: request
+            .default_queue_type
+            .map(|kind| optional_name("default_queue_type", &kind))
+            .transpose()?,
+    })
+}
+
+pub fn vhost_from(vhost: Vhost) -> Result<VhostSpec, Status> {
+    let description = description_from("vhost.description", vhost.description)?;
     Ok(VhostSpec {
         name: required_name("vhost.name", &vhost.name)?,
         tags: tags_from("vhost.tags", &vhost.tags)?,
-        default_queue_type: Some(name::<Name>("vhost.default_queue_type", &vhost.default_queue_type)?)
-            .filter(|kind| !kind.is_empty()),
-        description: vhost.description,
+        default_queue_type: optional_name("vhost.default_queue_type", &vhost.default_queue_type)?,
+        description,
         max_connections: vhost.max_connections,
         max_queues: vhost.max_queues,
         replicas: vhost.replicas,
@@ -162,6 +193,13 @@ pub fn vhost_to(spec: &VhostSpec) -> Vhost {
         max_publish_rate: spec.max_publish_rate,
         protected_from_deletion: spec.is_protected,
     }
+}
+
+pub fn user_change_from(request: UpdateUserRequest) -> Result<UserChange, Status> {
+    Ok(UserChange {
+        password: request.password.map(Password::Plain),
+        tags: request.tags.map(|given| tags_from("tags", &given.tags)).transpose()?,
+    })
 }
 
 pub fn user_to(user: &spec::User) -> User {
