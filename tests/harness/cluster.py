@@ -213,12 +213,12 @@ class Node:
                 start_new_session=self._leads_a_group,
             )
 
-    def run(self, *arguments: str | Path) -> subprocess.CompletedProcess[str]:
+    def run(self, *arguments: str | Path, stdin: int = subprocess.DEVNULL) -> subprocess.CompletedProcess[str]:
         """Runs a `warren` command to its end, with this node's settings, address and administrator."""
         return subprocess.run(
             self._command(*arguments),
             env=self._environment(),
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             capture_output=True,
             text=True,
             timeout=COMMAND_TIMEOUT_S,

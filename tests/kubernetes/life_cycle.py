@@ -247,8 +247,7 @@ def lose_all_pods(release: Release, load: Load) -> None:
 
 def back_up_and_reinstall(release: Release, load: Load) -> None:
     announce("Back up, uninstall, and install again")
-    save = "warren backup /tmp/backup >&2 && cat /tmp/backup && rm /tmp/backup"
-    run("sh", "-c", f"kubectl --namespace {release.namespace} exec warren-1 -- sh -c '{save}' >{BACKUP}")
+    run("sh", "-c", f"kubectl --namespace {release.namespace} exec warren-1 -- warren backup - >{BACKUP}")
     password = release.secret()["password"]
     release.helm("uninstall", "--cascade=foreground", *WAIT)
     release.install(GROUPS)
@@ -284,7 +283,7 @@ def restore_with_tls(release: Release, authority: trustme.CA, password: str) -> 
         "--set=maintenance=true,auth.existingSecret=my-auth,tls.existingSecret=my-tls,settings.amqp.plain=false",
         f"--set-file=definitions.json={definitions}",
     )
-    restore = f"kubectl --namespace {release.namespace} exec -i warren-1 -- warren restore /dev/stdin <{BACKUP}"
+    restore = f"kubectl --namespace {release.namespace} exec -i warren-1 -- warren restore - <{BACKUP}"
     say(run("sh", "-c", restore))
     end_maintenance(release)
     helm_test(release)

@@ -349,5 +349,5 @@ def test_completions_know_every_command(shell):
 
 
 def test_bash_completes_a_subcommand():
-    script = 'source <("$0" completions bash); COMP_WORDS=(warren queue pu) COMP_CWORD=2; _warren warren pu queue'
+    script = 'source <("$0" completions bash); COMP_WORDS=(warren queue pur) COMP_CWORD=2; _warren warren pur queue'
     assert output_of("bash", "-c", script + '; echo "${COMPREPLY[@]}"', warren_binary()) == "purge\n"

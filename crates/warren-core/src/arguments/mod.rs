@@ -1,5 +1,6 @@
 //! A queue's arguments and policy keys: which are valid, which must match on a redeclare, and what they come to.
 
+pub mod names;
 mod operator;
 mod rate;
 mod retry;

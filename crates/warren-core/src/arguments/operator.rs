@@ -6,7 +6,7 @@ use super::stream::age_ms;
 use crate::error::{Cause, Error};
 
 /// The last five are accepted, and change nothing here.
-const KEYS: [&str; 12] = [
+pub(super) const KEYS: [&str; 12] = [
     "expires",
     "message-ttl",
     "max-length",

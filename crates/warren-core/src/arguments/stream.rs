@@ -12,7 +12,7 @@ pub(super) const MAX_AGE: &str = "max-age";
 pub(super) const SEGMENT_BYTES: Known = ("stream-max-segment-size-bytes", Rule::Integer { min: 0, max: 3_000_000_000 });
 
 /// The keys that only a stream has. The last two are accepted, and change nothing here.
-const OWN_KEYS: [Known; 4] = [
+pub(super) const OWN_KEYS: [Known; 4] = [
     (MAX_AGE, Rule::Age),
     SEGMENT_BYTES,
     ("initial-cluster-size", Rule::Integer { min: 1, max: i64::MAX }),

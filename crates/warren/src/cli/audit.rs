@@ -26,6 +26,8 @@ fn record_row(AuditRecord { time, node, action, user, address, front, vhost, nam
 impl Audit {
     pub async fn run(self, client: &Client) -> Result<Report> {
         let found = admin!(client, list_audit_records, ListAuditRecordsRequest { limit: self.limit });
-        Ok(Report::Rows(found.records.into_iter().map(record_row).collect()))
+        let is_cut = (found.records.len() as u64) < found.total;
+        let more = format!("it has {} of {} records, and --limit takes up to 1000", found.records.len(), found.total);
+        Ok(Report::Rows(found.records.into_iter().map(record_row).collect()).cut_short_if(is_cut, &more))
     }
 }

@@ -156,13 +156,18 @@ fn report(status: ClusterStatus) -> Report {
     // The first release sends none.
     let version = version.max(1);
     let newest = members.iter().map(|member| member.applied).max().unwrap_or(0);
+    // The members' counts are not of one moment, and the node allows for that. The first release sends no groups.
+    let lag = |member: &Member| {
+        let in_catalog = groups.first().and_then(|group| group.members.iter().find(|one| one.node == member.node));
+        in_catalog.and_then(|replica| replica.lag).unwrap_or(newest - member.applied)
+    };
     let row = |member: &Member| {
         let alarms = [(member.memory_alarm, "memory"), (member.disk_alarm, "disk")];
         json!({
             "node": member.node,
             "role": member.role().as_str_name().trim_start_matches("ROLE_").to_lowercase(),
             "reachable": member.reachable,
-            "lag": newest - member.applied,
+            "lag": lag(member),
             "alarms": alarms.into_iter().filter_map(|(raised, name)| raised.then_some(name)).collect::<Vec<_>>(),
             "address": member.address,
         })

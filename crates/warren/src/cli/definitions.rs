@@ -1,6 +1,5 @@
 //! `warren definitions`.
 
-use std::fs::File;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
@@ -13,11 +12,11 @@ use warren_client::{Client, Error};
 use warren_http::DEFINITIONS_BYTES;
 
 use super::Unmet;
+use super::files::{self, NewFile, STANDARD_STREAM};
 use super::output::{Report, printable};
 
 /// What one request carries of a file.
 const PIECE_BYTES: usize = 256 << 10;
-const STANDARD_STREAM: &str = "-";
 
 #[derive(Subcommand)]
 pub enum DefinitionsCommand {
@@ -89,24 +88,11 @@ pub fn counted<'a>(counts: impl IntoIterator<Item = (&'a String, u64)>) -> Strin
 
 fn read_file(path: &Path) -> Result<Bytes> {
     let cannot_read = || format!("cannot read {}", path.display());
-    let input: Box<dyn Read> = if path == Path::new(STANDARD_STREAM) {
-        Box::new(std::io::stdin())
-    } else {
-        Box::new(File::open(path).with_context(cannot_read)?)
-    };
+    let input = files::open(path).with_context(cannot_read)?;
     let mut text = Vec::new();
     input.take(DEFINITIONS_BYTES as u64 + 1).read_to_end(&mut text).with_context(cannot_read)?;
     ensure!(text.len() <= DEFINITIONS_BYTES, "{} has more than {DEFINITIONS_BYTES} bytes", path.display());
     Ok(text.into())
-}
-
-/// The file appears only once it is whole, and only its owner may read it: it holds password hashes.
-fn write_file(path: &Path, text: &[u8]) -> Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(std::path::absolute(path)?.with_file_name(""))?;
-    file.write_all(text)?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
 }
 
 fn show_import(report: ImportDefinitionsResponse, is_dry_run: bool, json: bool) -> Result<()> {
@@ -165,7 +151,9 @@ impl DefinitionsCommand {
                 } else if file == Path::new(STANDARD_STREAM) {
                     std::io::stdout().write_all(&text).context("cannot write the definitions")
                 } else {
-                    write_file(&file, &text).with_context(|| format!("cannot write {}", file.display()))?;
+                    let new = NewFile::create(&file)?;
+                    new.writer().write_all(&text).with_context(|| format!("cannot write {}", file.display()))?;
+                    new.finish()?;
                     show_export(&text, Some(&file), json)
                 }
             }

@@ -141,11 +141,7 @@ fn parameter_row(LinkParameter { vhost, component, name, value }: LinkParameter)
 fn read_value(path: &Path) -> Result<String> {
     use std::io::Read;
 
-    let read = || {
-        let file: Box<dyn Read> =
-            if path == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
-        std::io::read_to_string(file.take(MOST_FILE_BYTES))
-    };
+    let read = || std::io::read_to_string(super::files::open(path)?.take(MOST_FILE_BYTES));
     let text = read().with_context(|| format!("cannot read {}", path.display()))?;
     Ok(text.trim_start_matches('\u{feff}').into())
 }

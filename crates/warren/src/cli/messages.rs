@@ -17,10 +17,10 @@ use tokio::time::Instant;
 use warren_client::proto::{AckRequest, Delivery, DeliveryMode, NackRequest, PullRequest};
 use warren_client::{Client, Message, Outcome, Properties};
 
-use super::Unmet;
-use super::output::{Report, progress};
+use super::output::{Report, notice, progress};
 use super::stream_reading::{StreamOptions, explain_failed_pull};
 use super::values::{Pair, pair, table_json};
+use super::{Unmet, durations};
 
 /// The most that is read as a body. It is just above the largest message that a broker can be set to take, so that it
 /// is the broker that refuses.
@@ -55,11 +55,11 @@ pub struct Publish {
     /// Higher goes first, in a queue with x-max-priority.
     #[arg(long)]
     priority: Option<u8>,
-    /// How long the message may wait in a queue.
-    #[arg(long, value_name = "MILLISECONDS")]
+    /// How long the message may wait in a queue, such as 5m. A bare number is milliseconds.
+    #[arg(long, value_name = "DURATION", value_parser = durations::milliseconds::<u64>)]
     ttl: Option<u64>,
-    /// Have the queue hold the message back for this long.
-    #[arg(long, value_name = "MILLISECONDS")]
+    /// Have the queue hold the message back for this long, such as 30s. A bare number is milliseconds.
+    #[arg(long, value_name = "DURATION", value_parser = durations::milliseconds::<u64>)]
     delay: Option<u64>,
     /// Let a restart of the whole broker drop the message.
     #[arg(long)]
@@ -111,10 +111,14 @@ impl Publish {
         let sent = bodies
             .err_into::<anyhow::Error>()
             .and_then(async |body| Ok(client.send(Message { body, ..template.clone() }).await));
-        let mut outcomes = std::pin::pin!(sent.map_ok(async |confirm| Ok(confirm.await?)).try_buffered(UNCONFIRMED));
+        let mut outcomes =
+            std::pin::pin!(sent.map_ok(async |confirm| Ok(confirm.detailed().await?)).try_buffered(UNCONFIRMED));
         let (routed, mut unroutable, mut refused) = (progress("{human_pos} published"), 0, 0);
-        while let Some(outcome) = outcomes.next().await {
-            match outcome.with_context(|| format!("message {}", routed.position() + unroutable + refused + 1))? {
+        let mut duplicates = 0;
+        while let Some(result) = outcomes.next().await {
+            let result = result.with_context(|| format!("message {}", routed.position() + unroutable + refused + 1))?;
+            duplicates += u64::from(result.duplicate);
+            match result.outcome() {
                 Outcome::Routed => routed.inc(1),
                 Outcome::Unroutable => unroutable += 1,
                 Outcome::Refused | Outcome::Unspecified => refused += 1,
@@ -122,8 +126,17 @@ impl Publish {
         }
         routed.finish_and_clear();
         if json {
-            Report::One(json!({ "routed": routed.position(), "unroutable": unroutable, "refused": refused }))
-                .print(json)?;
+            let mut counts = json!({ "routed": routed.position(), "unroutable": unroutable, "refused": refused });
+            // Scripts compare the counts that every publish has.
+            if duplicates > 0 {
+                counts["duplicates"] = duplicates.into();
+            }
+            Report::One(counts).print(json)?;
+        }
+        match duplicates {
+            0 => {}
+            1 => notice("1 message was a duplicate, and was dropped"),
+            _ => notice(&format!("{duplicates} messages were duplicates, and were dropped")),
         }
         match (unroutable, refused) {
             (0, 0) => Ok(()),
@@ -139,9 +152,9 @@ pub struct Consume {
     /// Stop after this many messages.
     #[arg(long, short = 'n')]
     pub(super) count: Option<u64>,
-    /// Stop once no message has come for this long. With 0, take only what is there.
-    #[arg(long, value_name = "SECONDS")]
-    pub(super) wait: Option<u32>,
+    /// Stop once no message has come for this long, such as 5s. A bare number is seconds. With 0, take only what is there.
+    #[arg(long, value_name = "DURATION", value_parser = durations::seconds)]
+    pub(super) wait: Option<Duration>,
     /// Put no line end after a body.
     #[arg(long)]
     raw: bool,
@@ -194,8 +207,8 @@ impl Consume {
         }
         let vhost = client.vhost().to_owned();
         let printed = consumed_progress();
-        let (patience, mut last_message) =
-            (self.wait.map_or(Duration::MAX, |seconds| Duration::from_secs(seconds.into())), Instant::now());
+        let patience = self.wait.unwrap_or(Duration::MAX);
+        let mut last_message = Instant::now();
         let mut interrupt = signal(SignalKind::interrupt())?;
         while self.count != Some(printed.position()) {
             let max_messages = self.count.map_or(PULLED, |count| PULLED.min(count - printed.position())) as u32;

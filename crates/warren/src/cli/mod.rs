@@ -1,24 +1,39 @@
 //! The command line. `docs/cli.md` describes it.
 
+mod absent;
+mod arguments;
 mod audit;
 mod bench;
+mod browse;
+mod clients;
 mod cluster;
 mod definitions;
+mod doctor;
+mod durations;
+mod files;
+mod history;
 mod links;
+mod message_files;
 mod messages;
 mod migrate;
 mod output;
 mod policies;
 mod queue_keys;
 mod queue_tools;
+mod queues;
 mod remote;
 mod rescue;
+mod selection;
 mod stream_reading;
 mod streams;
+mod tags;
+mod top;
 mod topology;
+mod traffic;
 mod users;
 mod values;
 mod vhosts;
+mod wrong_port;
 
 use std::path::PathBuf;
 
@@ -52,9 +67,9 @@ enum Command {
     Publish(messages::Publish),
     /// Print a queue's messages, and ack each once it is printed. With --from or --position, read a stream.
     Consume(messages::Consume),
-    /// List, declare, change, browse, redrive, purge and delete queues.
+    /// List, declare, change, pause, purge and delete queues, and find, move and delete their messages.
     #[command(subcommand)]
-    Queue(topology::QueueCommand),
+    Queue(queues::QueueCommand),
     /// List and declare streams, and see their readers and positions.
     #[command(subcommand)]
     Stream(streams::StreamCommand),
@@ -64,10 +79,26 @@ enum Command {
     /// List, add and delete bindings.
     #[command(subcommand)]
     Binding(topology::BindingCommand),
+    /// List, show and close connections.
+    #[command(subcommand)]
+    Connection(clients::ConnectionCommand),
+    /// List consumers, with what they hold.
+    #[command(subcommand)]
+    Consumer(clients::ConsumerCommand),
+    /// Say what is wrong, and what to do. It exits with 7 if something needs attention.
+    ///
+    /// It looks at every virtual host that you may see, unless the command line has --vhost.
+    Doctor,
+    /// Watch the totals, the findings, and the busiest queues, connections and consumers. Ctrl-C ends it.
+    ///
+    /// The lists cover every virtual host that you may see, unless the command line has --vhost.
+    Top(top::Top),
+    /// Show how depths and rates have changed: of everything, or of a virtual host, queue, exchange or connection.
+    History(history::History),
     /// Manage users, their permissions and their limits.
     #[command(subcommand)]
     User(users::UserCommand),
-    /// List, set, limit, protect and delete virtual hosts.
+    /// List, set, update, limit, protect and delete virtual hosts.
     #[command(subcommand)]
     Vhost(vhosts::VhostCommand),
     /// List, set and delete policies.
@@ -93,9 +124,13 @@ enum Command {
     /// Measure throughput and latency, of Warren or of any AMQP broker.
     Bench(bench::Bench),
     /// Save everything that a running cluster holds to a file.
-    Backup { file: PathBuf },
+    Backup {
+        /// The file, or - for standard output.
+        file: PathBuf,
+    },
     /// Fill an empty data directory from a backup, as the first node of a new cluster.
     Restore {
+        /// The file, or - for standard input.
         file: PathBuf,
         #[command(flatten)]
         local: Local,
@@ -130,6 +165,16 @@ impl std::fmt::Display for Unmet {
 
 impl std::error::Error for Unmet {}
 
+/// An error with the exit code of a wrong use.
+fn wrong_use(text: impl Into<String>) -> anyhow::Error {
+    warren_client::Error::from(tonic::Status::invalid_argument(text)).into()
+}
+
+/// An error with the exit code of something that does not exist.
+fn not_found(text: String) -> anyhow::Error {
+    warren_client::Error::from(tonic::Status::not_found(text)).into()
+}
+
 /// Returns the exit code for an error. clap also uses 2, for wrong usage.
 pub fn exit_code(error: &anyhow::Error) -> i32 {
     match error.downcast_ref::<warren_client::Error>().map(warren_client::Error::code) {
@@ -156,7 +201,13 @@ impl Cli {
             return crate::serve::serve(&local.settings()?);
         }
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let result = runtime.block_on(self.run_command());
+        let addresses = self.remote.address.clone();
+        let result = runtime.block_on(async {
+            match self.run_command().await {
+                Err(error) => Err(wrong_port::explain(error, &addresses).await),
+                done => done,
+            }
+        });
         // A read of standard input may never end.
         runtime.shutdown_background();
         result
@@ -178,6 +229,11 @@ impl Cli {
                 clap_complete::generate(shell, &mut Self::command(), "warren", &mut std::io::stdout());
                 return Ok(());
             }
+            Command::Doctor => return doctor::run(&remote.client()?, named_vhost().is_none(), json).await,
+            Command::Top(top) => return top.run(&remote.client()?, named_vhost().is_none(), json).await,
+            Command::History(history) => history.run(&remote.client()?, named_vhost().is_some()).await?,
+            Command::Connection(command) => command.run(&remote.client()?, json).await?,
+            Command::Consumer(command) => command.run(&remote.client()?, json).await?,
             Command::Bench(bench) => bench.run(&remote).await?,
             Command::Queue(command) => command.run(&remote.client()?, json).await?,
             Command::Stream(command) => command.run(&remote.client()?).await?,

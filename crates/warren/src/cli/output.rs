@@ -1,6 +1,6 @@
 //! What a command prints: a table for people, or the same as JSON for scripts.
 
-use std::io::{ErrorKind, Write, stdout};
+use std::io::{ErrorKind, Write, stderr, stdout};
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -18,6 +18,23 @@ pub enum Report {
         whole: Value,
         rows: Vec<Value>,
     },
+    /// JSON shows the whole. People get these lines, which must be printable.
+    Text {
+        lines: Vec<String>,
+        whole: Value,
+    },
+    /// A report, and then a notice on standard error, where it does not disturb a script.
+    Noted(Box<Report>, String),
+}
+
+/// Says something on standard error.
+pub fn notice(text: &str) {
+    writeln!(stderr(), "warren: {}", printable(text)).ok();
+}
+
+/// Points out a likely mistake that does not make the command fail.
+pub fn warn(text: &str) {
+    notice(&format!("warning: {text}"));
 }
 
 /// Makes text safe to print. A name may hold anything, and must not be able to steer the terminal or forge a row.
@@ -45,12 +62,40 @@ fn table(rows: &[Value]) -> String {
     head.chain(objects().map(|row| row.values().map(cell).collect())).map(|cells| cells.join("\t") + "\n").collect()
 }
 
+/// The lines of a table, with its columns aligned.
+pub fn aligned(rows: &[Value]) -> Vec<String> {
+    let mut out = TabWriter::new(Vec::new());
+    out.write_all(table(rows).as_bytes()).expect("a Vec takes any write");
+    String::from_utf8_lossy(&out.into_inner().expect("a Vec takes any write")).lines().map(String::from).collect()
+}
+
+/// One object with the fields of all the parts, in their order. A null has none.
+pub fn joined(parts: impl IntoIterator<Item = Value>) -> Value {
+    let fields = |part| if let Value::Object(fields) = part { fields } else { serde_json::Map::new() };
+    parts.into_iter().flat_map(fields).collect()
+}
+
+pub fn unless_empty(text: &str) -> Option<&str> {
+    (!text.is_empty()).then_some(text)
+}
+
+pub fn time(time: Option<prost_types::Timestamp>) -> Option<String> {
+    time.map(|time| time.to_string())
+}
+
 impl Report {
+    /// Adds a notice that the list goes on. `more` says how many more there are, or may be, and how to see them.
+    pub fn cut_short_if(self, is_cut: bool, more: &str) -> Self {
+        if is_cut { Self::Noted(Box::new(self), format!("the list was cut short: {more}")) } else { self }
+    }
+
     pub fn print(self, json: bool) -> Result<()> {
         let text = match (self, json) {
+            (Self::Noted(report, text), _) => return report.print(json).map(|()| notice(&text)),
             (Self::Nothing, _) => String::new(),
-            (Self::One(whole) | Self::Headed { whole, .. }, true) => format!("{whole}\n"),
+            (Self::One(whole) | Self::Headed { whole, .. } | Self::Text { whole, .. }, true) => format!("{whole}\n"),
             (Self::Rows(rows), true) => format!("{}\n", Value::Array(rows)),
+            (Self::Text { lines, .. }, false) => lines.into_iter().map(|line| line + "\n").collect(),
             (Self::One(row), false) => table(&[row]),
             (Self::Rows(rows), false) => table(&rows),
             (Self::Headed { headline, rows, .. }, false) => {

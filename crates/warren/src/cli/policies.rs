@@ -9,9 +9,10 @@ use warren_client::proto::policy::AppliesTo;
 use warren_client::proto::*;
 use warren_core::spec::PolicyKind;
 
+use super::arguments;
 use super::output::Report;
 use super::remote::{admin, list};
-use super::values::{Pair, pair, table_json};
+use super::values::{Pair, table_json};
 
 #[derive(Subcommand)]
 pub enum PolicyCommand {
@@ -23,7 +24,7 @@ pub enum PolicyCommand {
         /// A regular expression for the names that it applies to.
         pattern: String,
         /// Its settings, such as max-length=1000.
-        #[arg(required = true, value_name = "KEY=VALUE", value_parser = pair)]
+        #[arg(required = true, value_name = "KEY=VALUE", value_parser = arguments::setting)]
         definition: Vec<Pair>,
         /// What it is for.
         #[arg(long, default_value = "all", value_parser = PossibleValuesParser::new(warren_core::spec::AppliesTo::NAMES.map(|(name, _)| name)))]
@@ -54,6 +55,7 @@ impl PolicyCommand {
             }
             Self::List => list!(client, list_policies, ListPoliciesRequest { vhost }, policies, policy_row),
             Self::Set { name, pattern, definition, apply_to, priority } => {
+                arguments::check_for_policy(kind, &definition);
                 let applies_to = AppliesTo::from_str_name(&format!("{SCOPE_PREFIX}{}", apply_to.to_uppercase()))
                     .map_or(0, i32::from);
                 let policy = Some(Policy {

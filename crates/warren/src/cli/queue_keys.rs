@@ -7,7 +7,7 @@ use warren_client::Client;
 use warren_client::proto::queue_key::State;
 use warren_client::proto::{KeyHolder, ListQueueKeysRequest, QueueKey};
 
-use super::output::Report;
+use super::output::{Report, unless_empty};
 use super::remote::admin;
 
 #[derive(Args)]
@@ -33,11 +33,7 @@ fn state_name(state: State) -> &'static str {
     }
 }
 
-fn unless_empty(text: &str) -> Option<&str> {
-    (!text.is_empty()).then_some(text)
-}
-
-fn holder_json(holder: &KeyHolder) -> Json {
+pub fn holder_json(holder: &KeyHolder) -> Json {
     json!({
         "id": holder.id.to_string(),
         "delivered": holder.delivery_time.map(|time| time.to_string()),
@@ -63,7 +59,7 @@ fn key_json(key: &QueueKey) -> Json {
     })
 }
 
-fn holder_text(holder: &KeyHolder) -> String {
+pub fn holder_text(holder: &KeyHolder) -> String {
     if let Some(time) = holder.retry_time {
         return format!("a retry at {time}");
     }
@@ -100,10 +96,14 @@ fn key_row(key: &QueueKey) -> Json {
 impl Keys {
     pub async fn run(self, client: &Client) -> Result<Report> {
         let Self { name, blocked: only_blocked, key, count } = self;
+        let is_one_key = key.is_some();
         let request = ListQueueKeysRequest { vhost: client.vhost().into(), name, count, only_blocked, key };
         let found = admin!(client, list_queue_keys, request);
         let note = if found.indexing { ", and older messages are still being indexed" } else { "" };
-        Ok(Report::Headed {
+        let total = if only_blocked { found.blocked } else { found.waiting };
+        let is_cut = !is_one_key && (found.keys.len() as u64) < total;
+        let more = format!("it has {} of {total} keys, and --count takes up to 1000", found.keys.len());
+        let report = Report::Headed {
             headline: format!("Keys by '{}': {} waiting, {} blocked{note}", found.header, found.waiting, found.blocked),
             whole: json!({
                 "header": found.header,
@@ -113,6 +113,7 @@ impl Keys {
                 "keys": found.keys.iter().map(key_json).collect::<Json>(),
             }),
             rows: found.keys.iter().map(key_row).collect(),
-        })
+        };
+        Ok(report.cut_short_if(is_cut, &more))
     }
 }

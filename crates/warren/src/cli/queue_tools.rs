@@ -1,92 +1,16 @@
-//! `warren queue browse` and `warren queue redrive`.
+//! `warren queue redrive`, `move`, `take-back` and `delete-message`, which change where messages are.
 
 use anyhow::Result;
 use clap::Args;
-use serde_json::{Value as Json, json};
+use serde_json::json;
 use warren_client::Client;
 use warren_client::proto::{
-    BrowseQueueKeyRequest, BrowseQueueRequest, BrowseQueueResponse, BrowsedMessage, RedriveQueueRequest,
+    ChosenMessages, DeleteMessagesRequest, MoveMessagesRequest, RedriveQueueRequest, TakeBackMessagesRequest,
 };
 
-use super::Unmet;
-use super::messages::{decoded_body, message_json};
 use super::output::{Report, progress};
 use super::remote::admin;
-
-/// How much of a body a table shows.
-const SHOWN_BYTES: usize = 60;
-
-#[derive(Args)]
-pub struct Browse {
-    name: String,
-    /// List the delayed messages, by their due times.
-    #[arg(long)]
-    delayed: bool,
-    /// List only the messages of this key, in a keyed queue.
-    #[arg(long, allow_negative_numbers = true)]
-    key: Option<String>,
-    /// Start at this offset, in a stream.
-    #[arg(long, value_name = "OFFSET", conflicts_with_all = ["delayed", "key"])]
-    from: Option<u64>,
-    /// Stop after this many messages.
-    #[arg(long, short = 'n', default_value_t = 100)]
-    count: u32,
-}
-
-fn browsed_row(browsed: BrowsedMessage, whole: bool) -> Json {
-    let [enqueued, due] = [browsed.enqueue_time, browsed.due_time].map(|time| time.map(|time| time.to_string()));
-    // As text, because many readers of JSON round large numbers.
-    let id = browsed.id.to_string();
-    let mut row = match browsed.offset {
-        Some(offset) => json!({ "offset": offset, "enqueued": enqueued }),
-        None => json!({ "id": id, "enqueued": enqueued, "due": due }),
-    };
-    let rest = if whole {
-        message_json(browsed.message, browsed.redelivered)
-    } else {
-        let message = browsed.message.unwrap_or_default();
-        let readable = match decoded_body(&message) {
-            Some((_, Json::String(text))) => text.into(),
-            Some((_, other)) => other.to_string().into(),
-            None => message.body.clone(),
-        };
-        let start = String::from_utf8_lossy(&readable[..readable.len().min(SHOWN_BYTES)]);
-        json!({ "key": message.routing_key, "redelivered": browsed.redelivered, "bytes": message.body.len(), "body": start })
-    };
-    if let (Json::Object(row), Json::Object(rest)) = (&mut row, rest) {
-        row.extend(rest);
-    }
-    row
-}
-
-impl Browse {
-    async fn page(&self, client: &Client, page_size: u32, page_token: String) -> Result<BrowseQueueResponse> {
-        let vhost = client.vhost().to_owned();
-        let name = self.name.clone();
-        let delayed = self.delayed;
-        Ok(if self.key.is_some() {
-            let request = BrowseQueueKeyRequest { vhost, name, key: self.key.clone(), delayed, page_size, page_token };
-            admin!(client, browse_queue_key, request)
-        } else {
-            let request = BrowseQueueRequest { vhost, name, delayed, page_size, page_token, from_offset: self.from };
-            admin!(client, browse_queue, request)
-        })
-    }
-
-    pub async fn run(self, client: &Client, json: bool) -> Result<Report> {
-        let mut rows = Vec::new();
-        let mut page_token = String::new();
-        while rows.len() < self.count as usize {
-            let page = self.page(client, self.count - rows.len() as u32, page_token).await?;
-            rows.extend(page.messages.into_iter().map(|browsed| browsed_row(browsed, json)));
-            page_token = page.next_page_token;
-            if page_token.is_empty() {
-                break;
-            }
-        }
-        Ok(Report::Rows(rows))
-    }
-}
+use super::{Unmet, not_found};
 
 #[derive(Args)]
 pub struct Redrive {
@@ -119,5 +43,48 @@ impl Redrive {
         Report::One(json!({ "moved": moved.position(), "left": left })).print(json)?;
         reason
             .map_or(Ok(Report::Nothing), |reason| Err(Unmet(format!("{left} stayed where they were: {reason}")).into()))
+    }
+}
+
+/// Some messages of a queue, whatever their states.
+#[derive(Args)]
+pub struct Chosen {
+    name: String,
+    /// As `queue browse` gives them. At most 10,000.
+    #[arg(required = true, value_name = "ID")]
+    ids: Vec<u64>,
+}
+
+/// Prints what has become of the messages, and fails unless it is done for all.
+fn report(queue: &str, ChosenMessages { done, missing, left, reason }: ChosenMessages, json: bool) -> Result<Report> {
+    let shown = |ids: &[u64]| if json { ids.iter().map(u64::to_string).collect() } else { json!(ids.len()) };
+    Report::One(json!({ "done": shown(&done), "missing": shown(&missing), "left": shown(&left) })).print(json)?;
+    if !left.is_empty() {
+        return Err(Unmet(format!("{} stayed where they were: {reason}", left.len())).into());
+    }
+    match missing[..] {
+        [] => Ok(Report::Nothing),
+        [id] => Err(not_found(format!("queue '{queue}' has no message {id}"))),
+        [id, ..] => Err(not_found(format!("queue '{queue}' lacks {} of the messages, such as {id}", missing.len()))),
+    }
+}
+
+impl Chosen {
+    pub async fn delete(self, client: &Client, json: bool) -> Result<Report> {
+        let request = DeleteMessagesRequest { vhost: client.vhost().into(), name: self.name.clone(), ids: self.ids };
+        report(&self.name, admin!(client, delete_messages, request), json)
+    }
+
+    pub async fn take_back(self, client: &Client, dead_letter: bool, json: bool) -> Result<Report> {
+        let Self { name, ids } = self;
+        let request = TakeBackMessagesRequest { vhost: client.vhost().into(), name: name.clone(), ids, dead_letter };
+        report(&name, admin!(client, take_back_messages, request), json)
+    }
+
+    /// With an empty `destination`, each goes back to the queue that it last died in.
+    pub async fn move_to(self, client: &Client, destination: String, json: bool) -> Result<Report> {
+        let Self { name, ids } = self;
+        let request = MoveMessagesRequest { vhost: client.vhost().into(), name: name.clone(), ids, destination };
+        report(&name, admin!(client, move_messages, request), json)
     }
 }

@@ -9,6 +9,8 @@ use clap::Args;
 use warren_client::{Certificate, Client, ClientTlsConfig, Identity};
 use warren_net::Secrets;
 
+use super::{durations, wrong_port};
+
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Remote {
@@ -21,7 +23,7 @@ pub struct Remote {
         value_name = "HOST:PORT",
         value_delimiter = ','
     )]
-    address: Vec<String>,
+    pub address: Vec<String>,
     /// The virtual host.
     #[arg(long, global = true, env = "WARREN_VHOST", default_value = "/")]
     pub vhost: String,
@@ -52,16 +54,17 @@ pub struct Remote {
     /// Its key, in PEM.
     #[arg(long, global = true, env = "WARREN_TLS_KEY", value_name = "FILE", requires = "tls_certificate")]
     tls_key: Option<PathBuf>,
-    /// How long to keep trying while no node serves.
+    /// How long to keep trying while no node serves, such as 30s. A bare number is seconds.
     #[arg(
         long = "timeout",
         alias = "patience",
         global = true,
         env = "WARREN_PATIENCE",
-        default_value_t = 3,
-        value_name = "SECONDS"
+        default_value = "3s",
+        value_name = "DURATION",
+        value_parser = durations::seconds
     )]
-    patience: u64,
+    patience: Duration,
 }
 
 const TOKEN_VARIABLE: &str = "WARREN_TOKEN";
@@ -98,9 +101,11 @@ impl Remote {
 
     /// A client that tries the addresses in their order, from this one on.
     pub fn client_of_node(&self, first: usize, password: &str) -> Result<Client> {
+        self.address.iter().try_for_each(|address| wrong_port::check_form(address))?;
         let mut builder = Client::builder(self.address.iter().cycle().skip(first).take(self.address.len()))
+            .client_name("warren")
             .vhost(&self.vhost)
-            .patience(Duration::from_secs(self.patience));
+            .patience(self.patience);
         builder = match &self.token_file {
             Some(path) => builder.token_file(path),
             None if self.certificate_login => builder.certificate_login(),
@@ -125,12 +130,19 @@ macro_rules! admin {
     };
 }
 
+/// Makes a call of the `Diagnostics` service.
+macro_rules! diagnostics {
+    ($client:expr, $method:ident, $request:expr) => {
+        $client.call($request, async |node, request| node.diagnostics().$method(request).await).await?
+    };
+}
+
 /// Gets the items on every page of a list.
 macro_rules! all_pages {
-    ($client:expr, $method:ident, $request:ident { $($field:ident)? }, $items:ident) => {{
+    ($client:expr, $method:ident, $request:ident { $($field:ident),* }, $items:ident) => {{
         let (mut items, mut page_token) = (Vec::new(), String::new());
         loop {
-            let page = admin!($client, $method, $request { $($field: $field.clone(),)? page_size: 1000, page_token });
+            let page = admin!($client, $method, $request { $($field: $field.clone(),)* page_size: 1000, page_token });
             items.extend(page.$items);
             page_token = page.next_page_token;
             if page_token.is_empty() {
@@ -142,10 +154,10 @@ macro_rules! all_pages {
 
 /// Gets a whole list, and makes a row of each item.
 macro_rules! list {
-    ($client:expr, $method:ident, $request:ident { $($field:ident)? }, $items:ident, $row:expr) => {{
-        let items = $crate::cli::remote::all_pages!($client, $method, $request { $($field)? }, $items);
+    ($client:expr, $method:ident, $request:ident { $($field:ident),* }, $items:ident, $row:expr) => {{
+        let items = $crate::cli::remote::all_pages!($client, $method, $request { $($field),* }, $items);
         Report::Rows(items.into_iter().map($row).collect())
     }};
 }
 
-pub(super) use {admin, all_pages, list};
+pub(super) use {admin, all_pages, diagnostics, list};

@@ -1,7 +1,6 @@
 //! `warren backup`, `warren restore`, and `warren cluster recover`, `recover-group` and `rejoin`.
 
-use std::fs::File;
-use std::io::{BufReader, Write};
+use std::io::{BufReader, IsTerminal, Write};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -14,26 +13,42 @@ use warren_core::GroupId;
 use warren_raft::rescue::{Backup, Survivor, has_data};
 use warren_store::DataDir;
 
+use super::files::{self, NewFile, STANDARD_STREAM};
 use super::output::{printable, progress};
+use super::wrong_use;
 use crate::settings::Settings;
 
-/// Saves a backup of the cluster. The file appears only once it is whole, and only its owner may read it: it holds
-/// messages and password hashes.
-pub async fn backup(client: &Client, path: &Path) -> Result<()> {
+/// Writes a backup of the cluster, and returns its size.
+async fn write_backup(client: &Client, out: &mut impl Write, name: &str) -> Result<ByteSize> {
     let mut parts = client.call(BackupRequest {}, async |node, request| node.cluster().backup(request).await).await?;
     let saved = progress("{bytes} saved");
-    let dir = std::path::absolute(path)?.with_file_name("");
-    let cannot_write = || format!("cannot write {}", path.display());
-    let mut file = tempfile::NamedTempFile::new_in(&dir).with_context(cannot_write)?;
+    let cannot_write = || format!("cannot write {name}");
     while let Some(part) = parts.message().await.map_err(Error::from)? {
-        file.write_all(&part.data).with_context(cannot_write)?;
+        out.write_all(&part.data).with_context(cannot_write)?;
         saved.inc(part.data.len() as u64);
     }
-    file.as_file().sync_all().with_context(cannot_write)?;
-    file.persist(path).with_context(cannot_write)?;
-    File::open(dir)?.sync_all().with_context(cannot_write)?;
-    saved.finish_and_clear();
-    println!("Saved {} to {}.", ByteSize(saved.position()), path.display());
+    out.flush().with_context(cannot_write)?;
+    Ok(ByteSize(saved.position()))
+}
+
+async fn backup_to_standard_output(client: &Client) -> Result<()> {
+    if std::io::stdout().is_terminal() {
+        return Err(wrong_use("a backup is not written to a terminal: redirect standard output, or name a file"));
+    }
+    let size = write_backup(client, &mut std::io::stdout(), "to standard output").await?;
+    eprintln!("Saved {size} to standard output.");
+    Ok(())
+}
+
+/// Saves a backup of the cluster.
+pub async fn backup(client: &Client, path: &Path) -> Result<()> {
+    if path == Path::new(STANDARD_STREAM) {
+        return backup_to_standard_output(client).await;
+    }
+    let file = NewFile::create(path)?;
+    let size = write_backup(client, &mut file.writer(), &path.to_string_lossy()).await?;
+    file.finish()?;
+    println!("Saved {size} to {}.", path.display());
     Ok(())
 }
 
@@ -43,7 +58,11 @@ fn own_address(settings: &Settings) -> String {
 
 pub async fn restore(settings: &Settings, path: &Path) -> Result<()> {
     let cannot_restore = || format!("cannot restore {}", path.display());
-    let file = progress("{bytes} restored").wrap_read(BufReader::new(File::open(path).with_context(cannot_restore)?));
+    if path == Path::new(STANDARD_STREAM) && std::io::stdin().is_terminal() {
+        return Err(wrong_use("a backup is not read from a terminal: redirect standard input, or name a file"));
+    }
+    let input = files::open(path).with_context(cannot_restore)?;
+    let file = progress("{bytes} restored").wrap_read(BufReader::new(input));
     let backup = Backup::open(file).with_context(cannot_restore)?;
     let disk = DataDir::lock(&settings.node.data_dir, settings.node_id())?.open()?;
     let claim = |group, raft_id| claim_entry(settings.node_id(), group, raft_id);

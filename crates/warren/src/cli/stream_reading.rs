@@ -6,13 +6,13 @@ use anyhow::{Context, Result};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgGroup, Args};
 use futures::StreamExt;
-use humantime_serde::re::humantime::parse_duration;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{MissedTickBehavior, interval, timeout};
-use warren_client::proto::GetQueueRequest;
 use warren_client::{Client, Code, Error, Reader, StreamStart};
 
+use super::durations;
 use super::messages::{Consume, consumed_progress};
+use super::queues::look_up_queue;
 
 /// How often the position is stored. What was printed since then comes again after a kill.
 const STORE_EVERY: Duration = Duration::from_secs(1);
@@ -46,8 +46,7 @@ impl StreamOptions {
 fn start(text: &str) -> Result<StreamStart, &'static str> {
     let offset = || text.parse().ok().map(StreamStart::Offset);
     let time = || SystemTime::try_from(text.parse::<prost_types::Timestamp>().ok()?).ok().map(StreamStart::Time);
-    // Retention has its days and years in capitals.
-    let age = || parse_duration(&text.replace('D', "d").replace('Y', "y")).ok().map(StreamStart::Age);
+    let age = || durations::with_unit(text).map(StreamStart::Age);
     match text {
         "first" => Ok(StreamStart::First),
         "last" => Ok(StreamStart::Last),
@@ -64,9 +63,7 @@ pub async fn explain_failed_pull(client: &Client, queue: &str, error: Error) -> 
     if error.code() != Code::FailedPrecondition {
         return error;
     }
-    let request = GetQueueRequest { vhost: client.vhost().into(), name: queue.into() };
-    let found = client.call(request, async |node, request| node.admin().get_queue(request).await).await;
-    if !found.is_ok_and(|found| found.stream.is_some()) {
+    if !look_up_queue(client, queue).await.is_ok_and(|found| found.stream.is_some()) {
         return error;
     }
     let advice =
@@ -108,7 +105,7 @@ impl Consume {
             .filter(&options.filter)
             .match_unfiltered(options.match_unfiltered)
             .sql(options.sql.as_deref().unwrap_or_default())
-            .stop_at_end(self.wait == Some(0))
+            .stop_at_end(self.wait == Some(Duration::ZERO))
             .open()
             .await?;
         let position = options.position.as_deref();
@@ -122,7 +119,7 @@ impl Consume {
     async fn print_stream(&self, reader: &mut Reader, bookmark: &mut Bookmark<'_>, json: bool) -> Result<()> {
         let printed = consumed_progress();
         // With 0, the reader itself ends.
-        let patience = self.wait.filter(|seconds| *seconds > 0).map(|seconds| Duration::from_secs(seconds.into()));
+        let patience = self.wait.filter(|wait| !wait.is_zero());
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
         let mut stores = interval(STORE_EVERY);

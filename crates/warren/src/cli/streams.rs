@@ -9,9 +9,10 @@ use warren_client::proto::value::Kind;
 use warren_client::proto::*;
 
 use super::output::Report;
+use super::queues::queues_in;
 use super::remote::admin;
-use super::topology::all_queues;
-use super::values::{Pair, pair, table_json};
+use super::values::{Pair, table_json};
+use super::{absent, arguments, durations};
 
 #[derive(Subcommand)]
 pub enum StreamCommand {
@@ -20,14 +21,14 @@ pub enum StreamCommand {
     /// Make a stream, unless it exists. `warren queue` changes, browses and deletes it.
     Declare {
         name: String,
-        /// Drop the messages that are older than this: a number and one of Y, M, D, h, m and s, such as 7D.
+        /// Drop the messages that are older than this: a duration such as 12h or 7D.
         #[arg(long, value_name = "AGE")]
         max_age: Option<String>,
         /// Drop the oldest messages once it holds more than this, such as 10GiB.
         #[arg(long, value_name = "SIZE", value_parser = size)]
         max_length_bytes: Option<i64>,
         /// Another argument. A value that is JSON keeps its type.
-        #[arg(long = "argument", short, value_name = "KEY=VALUE", value_parser = pair)]
+        #[arg(long = "argument", short, value_name = "KEY=VALUE", value_parser = arguments::setting)]
         arguments: Vec<Pair>,
     },
     /// List who reads a stream now, those with the greatest lag first.
@@ -84,11 +85,14 @@ impl StreamCommand {
     pub async fn run(self, client: &Client) -> Result<Report> {
         let vhost = client.vhost().to_owned();
         Ok(match self {
-            Self::List => Report::Rows(all_queues(client).await?.into_iter().filter_map(stream_row).collect()),
+            Self::List => {
+                Report::Rows(queues_in(client, vhost, false).await?.into_iter().filter_map(stream_row).collect())
+            }
             Self::Declare { name, max_age, max_length_bytes, arguments } => {
+                arguments::check_for_queue(&arguments);
                 let own = [
                     ("x-queue-type", Some(Kind::StringValue("stream".into()))),
-                    ("x-max-age", max_age.map(Kind::StringValue)),
+                    ("x-max-age", max_age.map(durations::retention_age).map(Kind::StringValue)),
                     ("x-max-length-bytes", max_length_bytes.map(Kind::IntValue)),
                 ];
                 let own = own.into_iter().filter_map(|(key, kind)| Some((key.into(), Value { kind: Some(kind?) })));
@@ -99,11 +103,14 @@ impl StreamCommand {
             Self::Readers { stream, count } => {
                 let found = admin!(client, list_stream_readers, ListStreamReadersRequest { vhost, stream, count });
                 let rows: Vec<_> = found.readers.into_iter().map(reader_row).collect();
-                Report::Headed {
+                let is_cut = (rows.len() as u64) < found.total;
+                let more = format!("it has {} of {} readers, and --count takes up to 1000", rows.len(), found.total);
+                let report = Report::Headed {
                     headline: format!("Readers: {}", found.total),
                     whole: json!({ "total": found.total, "readers": rows }),
                     rows,
-                }
+                };
+                report.cut_short_if(is_cut, &more)
             }
             Self::Positions { stream } => {
                 let found = admin!(client, list_positions, ListPositionsRequest { vhost, stream });
@@ -114,7 +121,12 @@ impl StreamCommand {
                 Report::Nothing
             }
             Self::DeletePosition { stream, name } => {
+                let is_absent = absent::lacks_position(client, &stream, &name).await;
+                let what = format!("position '{name}' in stream '{stream}'");
                 admin!(client, delete_position, DeletePositionRequest { vhost, stream, name });
+                if is_absent {
+                    absent::warn_of(client, &what);
+                }
                 Report::Nothing
             }
         })

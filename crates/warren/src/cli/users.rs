@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 
 use anyhow::{Result, ensure};
-use clap::Subcommand;
+use clap::{ArgGroup, Subcommand};
 use serde_json::{Value as Json, json};
 use warren_client::Client;
 use warren_client::proto::*;
@@ -11,6 +11,7 @@ use warren_core::spec::UserLimit;
 
 use super::output::Report;
 use super::remote::{admin, list};
+use super::tags::TagChanges;
 use super::values::LimitValue;
 
 #[derive(Subcommand)]
@@ -26,6 +27,16 @@ pub enum UserCommand {
         /// Change only the tags.
         #[arg(long)]
         keep_password: bool,
+    },
+    /// Change a user's password or tags, and keep all that is not named.
+    #[command(group(ArgGroup::new("change").required(true).multiple(true)))]
+    Update {
+        name: String,
+        /// Set a new password, which is asked for, or read from standard input.
+        #[arg(long, group = "change")]
+        new_password: bool,
+        #[command(flatten)]
+        tags: TagChanges,
     },
     /// Delete a user, and close that user's connections.
     Delete { name: String },
@@ -137,6 +148,15 @@ impl UserCommand {
                     client,
                     put_user,
                     PutUserRequest { user: Some(User { name, tags }), password }
+                ))));
+            }
+            Self::Update { name, new_password: sets_password, tags: changes } => {
+                let password = sets_password.then(|| new_password(&name)).transpose()?;
+                let tags = changes.apply(tags_of(client, &name)).await?;
+                return Ok(Report::One(user_row(admin!(
+                    client,
+                    update_user,
+                    UpdateUserRequest { name, password, tags }
                 ))));
             }
             Self::Grant { name: user, configure, write, read } => {

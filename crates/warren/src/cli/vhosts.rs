@@ -1,14 +1,15 @@
 //! `warren vhost`.
 
 use anyhow::Result;
-use clap::Subcommand;
+use clap::{ArgGroup, Args, Subcommand};
 use serde_json::{Value as Json, json};
 use warren_client::Client;
 use warren_client::proto::*;
 use warren_core::spec::VhostLimit;
 
 use super::output::Report;
-use super::remote::{admin, list};
+use super::remote::{admin, all_pages};
+use super::tags::TagChanges;
 use super::values::LimitValue;
 
 #[derive(Subcommand)]
@@ -37,6 +38,8 @@ pub enum VhostCommand {
         #[arg(long)]
         replicas: Option<u32>,
     },
+    /// Change some settings of a virtual host, and keep all that are not named.
+    Update(Update),
     /// Set or lift one limit of a virtual host.
     Limit {
         name: String,
@@ -51,6 +54,50 @@ pub enum VhostCommand {
     Unprotect { name: String },
     /// Delete a virtual host with all that is in it.
     Delete { name: String },
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("change").required(true).multiple(true)))]
+pub struct Update {
+    name: String,
+    /// For people.
+    #[arg(long, group = "change")]
+    description: Option<String>,
+    #[command(flatten)]
+    tags: TagChanges,
+    /// The type of a durable queue that is declared with none.
+    #[arg(long, group = "change", value_parser = ["classic", "quorum"])]
+    default_queue_type: Option<String>,
+    /// The most connections that may be open in it, or none.
+    #[arg(long, group = "change")]
+    max_connections: Option<LimitValue>,
+    /// The most queues that it may have, or none.
+    #[arg(long, group = "change")]
+    max_queues: Option<LimitValue>,
+}
+
+pub async fn all_vhosts(client: &Client) -> Result<Vec<Vhost>> {
+    Ok(all_pages!(client, list_vhosts, ListVhostsRequest {}, vhosts))
+}
+
+impl Update {
+    async fn run(self, client: &Client) -> Result<Report> {
+        let Self { name, description, tags, default_queue_type, max_connections, max_queues } = self;
+        let present = async {
+            let found = all_vhosts(client).await?.into_iter().find(|vhost| vhost.name == name);
+            Ok(found.map(|vhost| vhost.tags).unwrap_or_default())
+        };
+        let tags = tags.apply(present).await?;
+        let request = UpdateVhostRequest { name: name.clone(), description, tags, default_queue_type };
+        let mut vhost = admin!(client, update_vhost, request);
+        for (limit, value) in [(VhostLimit::MaxConnections, max_connections), (VhostLimit::MaxQueues, max_queues)] {
+            if let Some(LimitValue(value)) = value {
+                let request = SetVhostLimitRequest { vhost: name.clone(), limit: limit.as_str().into(), value };
+                vhost = admin!(client, set_vhost_limit, request);
+            }
+        }
+        Ok(Report::One(vhost_row(vhost)))
+    }
 }
 
 fn vhost_row(vhost: Vhost) -> Json {
@@ -70,7 +117,7 @@ async fn protect(client: &Client, vhost: String, protected_from_deletion: bool) 
 impl VhostCommand {
     pub async fn run(self, client: &Client) -> Result<Report> {
         Ok(match self {
-            Self::List => list!(client, list_vhosts, ListVhostsRequest {}, vhosts, vhost_row),
+            Self::List => Report::Rows(all_vhosts(client).await?.into_iter().map(vhost_row).collect()),
             Self::Set { name, description, tags, default_queue_type, max_connections, max_queues, replicas } => {
                 let vhost = Some(Vhost {
                     name,
@@ -84,6 +131,7 @@ impl VhostCommand {
                 });
                 Report::One(vhost_row(admin!(client, put_vhost, PutVhostRequest { vhost })))
             }
+            Self::Update(update) => update.run(client).await?,
             Self::Limit { name: vhost, limit, value } => Report::One(vhost_row(admin!(
                 client,
                 set_vhost_limit,

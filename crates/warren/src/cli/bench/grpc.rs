@@ -70,7 +70,7 @@ impl Driver for Grpc<'_> {
         admin!(
             client,
             delete_exchange,
-            DeleteExchangeRequest { vhost: vhost(), name: load.name.clone(), if_unused: false }
+            DeleteExchangeRequest { vhost: vhost(), name: load.name.clone(), ..Default::default() }
         );
         Ok(())
     }

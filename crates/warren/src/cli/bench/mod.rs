@@ -20,6 +20,7 @@ use serde_json::{Value as Json, json};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
+use super::durations;
 use super::output::{Report, progress};
 use super::remote::Remote;
 use load::Load;
@@ -84,11 +85,12 @@ pub struct Bench {
     /// Messages per second from each publisher. The default is as many as are confirmed.
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     rate: Option<u32>,
-    /// Delay each message by up to this long, at random. Latency counts from the end of its delay.
-    #[arg(long, value_name = "MILLISECONDS", default_value_t = 0)]
+    /// Delay each message by up to this long, at random. Latency counts from the end of its delay. A bare number is
+    /// milliseconds, and the most is 65s.
+    #[arg(long, value_name = "DURATION", default_value_t = 0, value_parser = durations::milliseconds::<u16>)]
     delay: u16,
-    /// How long to publish.
-    #[arg(long, default_value_t = 10, value_parser = value_parser!(u32).range(1..))]
+    /// How long to publish, such as 2m. A bare number is seconds.
+    #[arg(long, value_name = "DURATION", default_value_t = 10, value_parser = durations::whole_seconds)]
     seconds: u32,
     /// Publish this many messages from each publisher, however long that takes.
     #[arg(long, conflicts_with = "seconds", value_parser = value_parser!(u64).range(1..))]

@@ -21,6 +21,7 @@ use super::start::CaughtUp;
 use super::survey::SourceQueue;
 use super::{Choices, Migration, print_lines, record};
 use crate::cli::Unmet;
+use crate::cli::durations;
 use crate::cli::output::{Report, printable};
 
 const POLL: Duration = Duration::from_millis(500);
@@ -31,12 +32,13 @@ const CLOSING_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Args, Clone, Copy)]
 pub struct Waiting {
-    /// How long the source must be empty and still. Keep it above twice its collect_statistics_interval.
-    #[arg(long, default_value_t = 12, value_name = "SECONDS")]
-    quiet: u32,
-    /// Give up after this long, and leave the links. By default it waits for ever.
-    #[arg(long, value_name = "SECONDS")]
-    wait: Option<u32>,
+    /// How long the source must be empty and still. Keep it above twice its collect_statistics_interval. A bare number
+    /// is seconds.
+    #[arg(long, default_value = "12s", value_name = "DURATION", value_parser = durations::seconds)]
+    quiet: Duration,
+    /// Give up after this long, and leave the links. By default it waits for ever. A bare number is seconds.
+    #[arg(long, value_name = "DURATION", value_parser = durations::seconds)]
+    wait: Option<Duration>,
 }
 
 /// A count of published or moved messages, which shows by a change that somebody still publishes.
@@ -173,7 +175,7 @@ impl Finisher<'_> {
             return Ok(Look::WaitingFor(reasons));
         }
         if self.still_since.elapsed() < self.quiet {
-            return Ok(only("quiet", format!("the source to stay empty and still for {} s", self.quiet.as_secs())));
+            return Ok(only("quiet", format!("the source to stay empty and still for {} s", self.quiet.as_secs_f64())));
         }
         self.catch_up().await?;
         if self.caught_up.is_refused {
@@ -281,7 +283,7 @@ pub async fn run(migration: &Migration<'_>, choices: Choices, waiting: Waiting, 
     let mut finisher = Finisher {
         migration,
         choices,
-        quiet: Duration::from_secs(waiting.quiet.into()),
+        quiet: waiting.quiet,
         caught_up: migration.catch_up(survey, choices, true).await?,
         counters: None,
         still_since: Instant::now(),
@@ -298,7 +300,7 @@ pub async fn run(migration: &Migration<'_>, choices: Choices, waiting: Waiting, 
             look => look?,
         };
         let Look::WaitingFor(reasons) = &look else { break look };
-        if waiting.wait.is_some_and(|seconds| began.elapsed().as_secs() >= seconds.into()) {
+        if waiting.wait.is_some_and(|wait| began.elapsed() >= wait) {
             break look;
         }
         let lines: Vec<_> = reasons.iter().map(Note::summary).collect();
