@@ -160,7 +160,7 @@ def test_dead_letters_are_browsed_without_a_trace_and_redriven(tab, admin, vhost
     expect(previews).to_have_text(bodies[20:])
     tab.page.get_by_label("Choose message 1", exact=True).check()
 
-    with tab.form("Redrive 2 chosen", "Move messages"):
+    with tab.form("Move 2 chosen", "Move messages"):
         tab.field("Move to").select_option(label="Another queue")
         tab.field("Queue").fill("missing")
         tab.submit("Move messages")

@@ -1,5 +1,7 @@
 """Making a stream, and its page."""
 
+import json
+
 import pytest
 from playwright.sync_api import expect
 
@@ -77,3 +79,14 @@ def test_a_stream_is_not_among_the_longest_queues(tab, admin, vhost, events):
     admin.publish(vhost, "jobs")
     tab.go()
     expect(tab.card("Longest queues").locator("td:first-child")).to_have_text(["jobs"])
+
+
+def test_a_stream_is_searched_and_the_matches_are_exported(tab, vhost, events):
+    tab.go("queues", vhost, "events", tab="ready")
+    expect(tab.main.get_by_label("From offset")).to_be_visible()
+    tab.main.get_by_label("Text in the body").fill(" 27")
+    tab.button("Search").click()
+    expect(tab.page.locator("summary .preview")).to_have_text([f"{HTML} 27"])
+    with tab.page.expect_download() as download:
+        tab.button("Export matches").click()
+    assert json.loads(download.value.path().read_text())["offset"] == 27

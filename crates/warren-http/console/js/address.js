@@ -1,11 +1,13 @@
 // The part of the address after "#": a path that names the page, and a query that holds its state.
 
+/** @typedef {Record<string, string | undefined>} Query */
+
 /**
  * @param {string[]} path
- * @param {Record<string, string>} [query] Empty values are left out.
+ * @param {Query} [query] Empty values are left out.
  */
 export function href(path, query = {}) {
-  const search = String(new URLSearchParams(Object.entries(query).filter(([, value]) => value)));
+  const search = String(new URLSearchParams(Object.entries(query).flatMap(([key, value]) => (value ? [[key, value]] : []))));
   return `#/${path.map(encodeURIComponent).join("/")}${search && "?"}${search}`;
 }
 
@@ -22,7 +24,7 @@ export function go(path) {
 
 /**
  * Records a page's state for whoever is sent the link, without adding a step to the history.
- * @param {Record<string, string>} query
+ * @param {Query} query
  */
 export function keepInAddress(query) {
   history.replaceState(null, "", href(currentAddress().path, query));

@@ -3,10 +3,11 @@
 import { session } from "./session.js";
 
 /** @typedef {Record<string, string | number | boolean | null | undefined>} Query */
-/** @typedef {{query?: Query, body?: unknown, headers?: Record<string, string>, timeoutMs?: number}} Options */
+/** @typedef {{query?: Query, body?: unknown, headers?: Record<string, string>, timeoutMs?: number, isFile?: boolean}} Options */
 
 const READ_TIMEOUT_MS = 15_000;
 const WRITE_TIMEOUT_MS = 120_000;
+const FILE_TIMEOUT_MS = 3_600_000;
 /** These need no session, so their 401 says nothing of it. */
 const WITHOUT_SESSION = ["auth", "login", "oauth"];
 
@@ -14,10 +15,12 @@ export class ApiError extends Error {
   /**
    * @param {number} status Zero if no answer came.
    * @param {string} reason
+   * @param {any} [answer] The whole of it, which may tell how much was done.
    */
-  constructor(status, reason) {
+  constructor(status, reason, answer) {
     super(reason);
     this.status = status;
+    this.answer = answer;
   }
 }
 
@@ -41,14 +44,25 @@ export function get(path, query) {
 /**
  * Like `get`, with null for what does not exist.
  * @param {string[]} path
+ * @param {Query} [query]
  */
-export async function find(path) {
+export async function find(path, query) {
   try {
-    return await get(path);
+    return await get(path, query);
   } catch (error) {
     if (error instanceof ApiError && error.status === 404) return null;
     throw error;
   }
+}
+
+/**
+ * Like `get`, for an answer that is not to be parsed, and may be long in coming.
+ * @param {string[]} path
+ * @param {Query} query
+ * @returns {Promise<Blob>}
+ */
+export function getFile(path, query) {
+  return send("GET", path, { query, timeoutMs: FILE_TIMEOUT_MS, isFile: true });
 }
 
 /**
@@ -71,14 +85,15 @@ export async function send(method, path, options = {}) {
   const attempt = () => exchange(method, url(path, options.query), options);
   // A renewal that came after the logout would undo it.
   if (path[0] === "logout") await checking?.catch(() => {});
-  let { status, text } = await attempt();
+  let { status, text, file } = await attempt();
   if (status === 401 && !WITHOUT_SESSION.includes(path[0])) {
     // Also if the session needed no renewal: another request or tab may have renewed it since this one was sent.
-    if (await hasSession()) ({ status, text } = await attempt());
+    if (await hasSession()) ({ status, text, file } = await attempt());
     else sessionEnded();
   }
-  if (status < 300) return text ? parseJson(text) : null;
-  throw new ApiError(status, reasonIn(text) ?? `The server answered with status ${status}.`);
+  if (status < 300) return file ?? (text ? parseJson(text) : null);
+  const answer = errorIn(text);
+  throw new ApiError(status, answer?.reason ?? answer?.error ?? `The server answered with status ${status}.`, answer);
 }
 
 /** Requests share one check, and tabs take turns where the browser has locks, since a refresh token may work only once. */
@@ -130,7 +145,7 @@ function url(path, query = {}) {
  * @param {string} address
  * @param {Options} options
  */
-async function exchange(method, address, { body, headers, timeoutMs = WRITE_TIMEOUT_MS }) {
+async function exchange(method, address, { body, headers, timeoutMs = WRITE_TIMEOUT_MS, isFile }) {
   try {
     const response = await fetch(address, {
       method,
@@ -139,20 +154,17 @@ async function exchange(method, address, { body, headers, timeoutMs = WRITE_TIME
       cache: "no-store",
       signal: /** @type {any} */ (AbortSignal).timeout(timeoutMs),
     });
+    if (isFile && response.ok) return { status: response.status, text: "", file: await response.blob() };
     return { status: response.status, text: await response.text() };
   } catch {
     throw new ApiError(0, "The node does not answer.");
   }
 }
 
-/**
- * @param {string} text
- * @returns {string | undefined}
- */
-function reasonIn(text) {
+/** @param {string} text */
+function errorIn(text) {
   try {
-    const { reason, error } = JSON.parse(text);
-    return reason ?? error;
+    return JSON.parse(text);
   } catch {
     // A proxy's error page.
     return undefined;

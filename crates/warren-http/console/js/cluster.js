@@ -1,7 +1,6 @@
-// Samples the cluster's totals for as long as the user is logged in, so the overview's charts outlast a page.
+// Follows the cluster's totals and virtual hosts for as long as the user is logged in.
 
 import { get } from "./api.js";
-import { History } from "./history.js";
 import { isDown } from "./outage.js";
 import { poll } from "./poll.js";
 import { session } from "./session.js";
@@ -9,8 +8,6 @@ import { session } from "./session.js";
 /** @typedef {import("./types.js").Vhost} Vhost */
 
 export class ClusterFeed {
-  history = new History();
-
   /** @type {import("./types.js").Overview | undefined} */
   overview;
 
@@ -33,7 +30,6 @@ export class ClusterFeed {
       load: () => get(["overview"]),
       show: (/** @type {import("./types.js").Overview} */ overview) => {
         this.overview = overview;
-        this.history.add(overview.queue_totals, overview.message_stats);
         changed();
       },
     });
@@ -56,7 +52,7 @@ export class ClusterFeed {
   }
 
   /**
-   * Calls `listener` now and after each sample.
+   * Calls `listener` now and after each answer.
    * @param {() => void} listener
    * @param {AbortSignal} signal
    */

@@ -56,6 +56,12 @@ export function duration(ms) {
   return `${count(Math.floor(ms / size))} ${unit}${rest ? ` ${rest} ${nextUnit}` : ""}`;
 }
 
+/** @param {number} epochMs */
+export function ago(epochMs) {
+  const ms = Date.now() - epochMs;
+  return ms < 1000 ? "just now" : `${duration(ms)} ago`;
+}
+
 /**
  * The value of an argument, header or property.
  * @param {unknown} value

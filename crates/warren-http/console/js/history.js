@@ -1,30 +1,52 @@
-// The samples behind the charts. The server keeps none.
+// Reads the nodes' history, which the API gives beside each figure when a request asks for it.
 
-export const KEPT_MS = 15 * 60_000;
+/** @typedef {import("./types.js").Details} Details */
+/** @typedef {{time: number, value: number}} Point */
+/** @typedef {{label: string, ageS: number, stepS: number, refreshMs: number}} Span */
 
-/** @typedef {"ready" | "unacked" | "delayed" | "publish" | "deliver" | "ack" | "redeliver"} Measure */
-/** @typedef {Record<Measure | "time", number>} Sample */
+/** @type {Span[]} Nodes sample every 5 seconds, and keep one sample in 5 minutes after an hour. */
+export const SPANS = [
+  { label: "10 minutes", ageS: 600, stepS: 5, refreshMs: 2000 },
+  { label: "1 hour", ageS: 3600, stepS: 15, refreshMs: 5000 },
+  { label: "1 day", ageS: 86_400, stepS: 300, refreshMs: 15_000 },
+];
 
-export class History {
-  /** @type {Sample[]} */
-  samples = [];
+/** Those that the nodes keep of a connection. */
+export const CLIENT_SPANS = SPANS.slice(0, 2);
 
-  /**
-   * @param {import("./types.js").Depth} depth
-   * @param {import("./types.js").Stats} [stats]
-   */
-  add(depth, stats) {
-    const time = Date.now();
-    this.samples = this.samples.filter((sample) => sample.time >= time - KEPT_MS && sample.time < time);
-    this.samples.push({
-      time,
-      ready: depth.messages_ready ?? 0,
-      unacked: depth.messages_unacknowledged ?? 0,
-      delayed: depth.messages_delayed ?? 0,
-      publish: stats?.publish_details?.rate ?? 0,
-      deliver: stats?.deliver_get_details?.rate ?? 0,
-      ack: stats?.ack_details?.rate ?? 0,
-      redeliver: stats?.redeliver_details?.rate ?? 0,
-    });
-  }
+/** @param {Span} span */
+export function historyQuery({ ageS, stepS }) {
+  return { lengths_age: ageS, lengths_incr: stepS, msg_rates_age: ageS, msg_rates_incr: stepS };
+}
+
+/**
+ * The samples, oldest first.
+ * @param {Details} [details]
+ * @returns {Point[]}
+ */
+export function pastDepths(details) {
+  return (details?.samples ?? []).map(({ timestamp, sample }) => ({ time: timestamp, value: sample })).reverse();
+}
+
+/**
+ * The rate up to each sample, oldest first. The samples themselves are totals.
+ * @param {Details} [details]
+ * @returns {Point[]}
+ */
+export function pastRates(details) {
+  const totals = pastDepths(details);
+  return totals.slice(1).map(({ time, value }, index) => {
+    const before = totals[index];
+    return { time, value: Math.max(0, (1000 * (value - before.value)) / (time - before.time)) };
+  });
+}
+
+/**
+ * The present on the node's clock, from which the browser's may be far off.
+ * @param {Point[][]} pasts
+ * @param {Span} span
+ */
+export function presentAfter(pasts, { stepS }) {
+  const newest = Math.max(0, ...pasts.map((past) => past.at(-1)?.time ?? 0));
+  return newest ? Math.min(Math.max(Date.now(), newest + 1), newest + 2000 * stepS) : Date.now();
 }

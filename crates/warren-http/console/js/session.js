@@ -9,6 +9,8 @@ export const session = {
   vhosts: [],
   /** The virtual host to which the last list was narrowed, or "". */
   vhost: "",
+  /** How far back charts go, as last chosen. */
+  chartAgeS: 0,
 };
 
 /**

@@ -1,7 +1,10 @@
 // What the management API answers with. Only the type checker reads this file.
 
 /** @typedef {Record<string, unknown>} Table */
-/** @typedef {Partial<Record<"publish_details" | "deliver_get_details" | "ack_details" | "redeliver_details", {rate: number}>>} Stats */
+/** @typedef {{rate: number, samples?: {sample: number, timestamp: number}[]}} Details The samples are newest first. */
+/** @typedef {"publish" | "deliver_get" | "ack" | "redeliver" | "publish_in" | "publish_out" | `${"" | "return_" | "drop_"}unroutable`} Flow */
+/** @typedef {Partial<Record<Flow, number> & Record<`${Flow}_details`, Details>>} Stats */
+/** @typedef {{vhost: string, name: string}} QueueName */
 /** @typedef {{messages_ready?: number, messages_unacknowledged?: number, messages_delayed?: number}} Depth */
 
 /**
@@ -69,6 +72,7 @@
  * @property {boolean} durable
  * @property {boolean} auto_delete
  * @property {boolean} exclusive
+ * @property {boolean} [paused]
  * @property {Table} arguments
  * @property {string | null} policy
  * @property {string | null} operator_policy
@@ -109,12 +113,14 @@
  * @property {"free" | "blocked" | "limited"} state
  * @property {number | null} limited_until
  * @property {number | null} oldest_message_age_ms
- * @property {KeyHolder[]} holders
+ * @property {Holder[]} holders
  */
 
 /**
- * Who has an unsettled message of a key.
- * @typedef {object} KeyHolder
+ * Who has an unsettled message.
+ * @typedef {object} Holder
+ * @property {number | null} [age_ms]
+ * @property {string | null} [client_name]
  * @property {number} delivered_at
  * @property {number | null} retry_at
  * @property {boolean} leased
@@ -124,6 +130,11 @@
 
 /**
  * @typedef {object} Consumer
+ * @property {QueueName} queue
+ * @property {string | null} [client_name]
+ * @property {number} [messages_unacknowledged]
+ * @property {number | null} [oldest_unacked_age_ms]
+ * @property {Stats} [message_stats]
  * @property {string} consumer_tag
  * @property {boolean} ack_required
  * @property {boolean} exclusive
@@ -134,8 +145,37 @@
  */
 
 /**
+ * @typedef {object} Publisher
+ * @property {string} user
+ * @property {string | null} client_name
+ * @property {string | null} peer_host
+ * @property {string | null} connection_name Null for closed connections, single calls, and what the user may not see.
+ * @property {number} last_published_at
+ * @property {Stats} message_stats
+ */
+
+/**
+ * @typedef {object} Finding
+ * @property {string} kind
+ * @property {"notice" | "warning" | "critical"} severity
+ * @property {string} summary
+ * @property {string} advice
+ * @property {Record<SubjectPart, string | null> & {group: number | null}} subject
+ */
+
+/** @typedef {"vhost" | "queue" | "exchange" | "connection" | "client_name" | "user" | "consumer_tag" | "message_id" | "node"} SubjectPart */
+/** @typedef {{findings: Finding[], left_out: Record<string, number>, unexamined_groups: number[]}} Diagnosis */
+/** @typedef {{reason: string, origin: string, messages: number, oldest_at: number, newest_at: number}} DeadLetterGroup */
+/** @typedef {{done: string[], missing: string[], left: string[], reason: string | null}} ChosenReport */
+/** @typedef {QueueName & {exclusive: boolean, messages_unacknowledged: number, message_stats?: Stats}} UsedQueue By a connection. */
+/** @typedef {"ready" | "unacked" | "delayed"} MessageState */
+
+/**
  * @typedef {object} Message
- * @property {string} [id] Only when browsed, as are the two times.
+ * @property {string} [id] Only when browsed, as are its state, deliveries and times.
+ * @property {MessageState} [state] Left out in a list of ready messages.
+ * @property {number} [delivery_count]
+ * @property {Holder} [holder]
  * @property {number} [offset] Only in a stream.
  * @property {number} [enqueued_at]
  * @property {number | null} [due_at]
@@ -159,6 +199,8 @@
  * @property {boolean} internal
  * @property {Table} arguments
  * @property {string | null} [policy]
+ * @property {Stats} [message_stats]
+ * @property {{routing_key: string, at: number} | null} [last_unroutable]
  */
 
 /**
@@ -175,7 +217,12 @@
 /**
  * @typedef {object} Connection
  * @property {string} name
- * @property {string} [user_provided_name]
+ * @property {string | null} [client_name]
+ * @property {Stats} [message_stats]
+ * @property {number} [recv_oct] Like the next three, missing for gRPC.
+ * @property {Details} [recv_oct_details]
+ * @property {number} [send_oct]
+ * @property {Details} [send_oct_details]
  * @property {string} vhost
  * @property {string} user
  * @property {string} node
@@ -191,6 +238,7 @@
 
 /**
  * @typedef {object} Channel
+ * @property {Stats} [message_stats]
  * @property {string} name
  * @property {number} number
  * @property {boolean} confirm

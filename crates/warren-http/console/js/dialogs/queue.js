@@ -1,13 +1,15 @@
-// Declaring, changing, purging and deleting a queue.
+// Declaring, changing, pausing, purging and deleting a queue.
 
 import { go } from "../address.js";
 import { create, send } from "../api.js";
 import { QUEUE_ARGUMENTS, STREAM_ARGUMENTS } from "../arguments.js";
 import { count, keyName, plural } from "../format.js";
+import { refreshAll } from "../poll.js";
 import { confirmDialog, formDialog, subject } from "../ui/dialog.js";
 import { h } from "../ui/dom.js";
 import { checkField, sideBySide, textField, vhostField } from "../ui/fields.js";
 import { tableField } from "../ui/table-field.js";
+import { attempt } from "../ui/toast.js";
 
 /** @typedef {import("../types.js").Queue} Queue */
 
@@ -63,6 +65,29 @@ export function changeQueue(queue) {
       await send("PATCH", pathOf(queue), { body });
       return "Changed the queue.";
     },
+  });
+}
+
+/** @param {Queue} queue */
+export function pauseQueue(queue) {
+  const effect = "It delivers nothing until it is resumed. It still takes messages, and its consumers stay and keep what they hold.";
+  formDialog({
+    title: "Pause deliveries",
+    body: [subject(queue.name), h("p", {}, effect)],
+    submit: "Pause",
+    async action() {
+      await send("POST", [...pathOf(queue), "pause"]);
+      return "Paused the queue.";
+    },
+  });
+}
+
+/** @param {Queue} queue */
+export function resumeQueue(queue) {
+  return attempt(async () => {
+    await send("POST", [...pathOf(queue), "resume"]);
+    refreshAll();
+    return "Resumed the queue.";
   });
 }
 

@@ -1,20 +1,22 @@
 import { duration } from "../format.js";
 import { h } from "../ui/dom.js";
 import { badge } from "../ui/layout.js";
-import { link, plainName } from "../ui/links.js";
+import { clientLink, plainName } from "../ui/links.js";
 import { listPage } from "../ui/list.js";
-import { countCell } from "../ui/table.js";
+import { countCell, rateColumn, twoLines } from "../ui/table.js";
 
 /** @typedef {import("../types.js").Connection} Connection */
 
 /** @type {import("../ui/table.js").Column<Connection>[]} */
 const COLUMNS = [
-  { title: "Address", sort: "name", cell: ({ name }) => link(["connections", name]) },
-  { title: "Client", sort: "user_provided_name", cell: (connection) => plainName(connection.user_provided_name ?? "") },
+  { title: "Client", sort: "client_name", cell: ({ name, client_name: client }) => twoLines(clientLink(name, client), client && plainName(name)) },
   { title: "User", sort: "user", cell: ({ user }) => plainName(user) },
   { title: "State", sort: "state", cell: (connection) => h("span", { class: "row tight" }, connectionFlags(connection)) },
   { title: "Node", sort: "node", minor: true, cell: ({ node }) => node },
   { title: "Channels", sort: "channels", kind: "number", cell: ({ channels }) => countCell(channels) },
+  rateColumn("Publish", "publish"),
+  rateColumn("Deliver", "deliver_get"),
+  rateColumn("Ack", "ack"),
   { title: "Age", kind: "number", minor: true, cell: ({ connected_at }) => duration(connected_at && Date.now() - connected_at) },
 ];
 
@@ -30,7 +32,7 @@ export function connectionsPage(view) {
     path: ["connections"],
     pathIn: (vhost) => ["vhosts", vhost, "connections"],
     columns: COLUMNS,
-    searchLabel: "Search by address",
+    searchLabel: "Search by client, user or address",
     empty: "No clients are connected.",
   });
 }

@@ -5,7 +5,7 @@ import { h } from "../ui/dom.js";
 import { download } from "../ui/download.js";
 import { labelled } from "../ui/fields.js";
 import { card, pageHeader } from "../ui/layout.js";
-import { toast } from "../ui/toast.js";
+import { attempt } from "../ui/toast.js";
 
 export function definitionsPage() {
   const part = (/** @type {string} */ title, /** @type {string} */ text, /** @type {HTMLElement} */ action) =>
@@ -31,12 +31,8 @@ export function definitionsPage() {
   );
 }
 
-async function exportAll() {
-  try {
-    download("definitions.json", JSON.stringify(await get(["definitions"]), null, 2));
-  } catch (error) {
-    toast(/** @type {Error} */ (error).message, "bad");
-  }
+function exportAll() {
+  return attempt(async () => download("definitions.json", JSON.stringify(await get(["definitions"]), null, 2)));
 }
 
 function importFile() {

@@ -1,15 +1,20 @@
 import { deleteExchange } from "../dialogs/exchange.js";
 import { publish } from "../dialogs/publish.js";
-import { exchangeName } from "../format.js";
+import { ago, count, exchangeName, literal } from "../format.js";
 import { button } from "../ui/button.js";
+import { RATES, historyCharts } from "../ui/chart.js";
 import { detailPage } from "../ui/detail.js";
 import { h, patch } from "../ui/dom.js";
 import { exchangeFlags } from "../ui/flags.js";
-import { badge, card, emptyState } from "../ui/layout.js";
+import { badge, card, emptyState, facts } from "../ui/layout.js";
 import { settings } from "../ui/settings.js";
 import { bindingsCard } from "./bindings.js";
+import { findingsPanel } from "./findings.js";
 
 /** @typedef {import("../types.js").Exchange} Exchange */
+
+/** @type {import("../ui/chart.js").Subject} */
+const EXCHANGE_RATES = { ...RATES, series: [["publish_in", "In"], ["publish_out", "Out"], ["unroutable", "Unroutable"]] };
 
 /**
  * @param {import("../view.js").View} view
@@ -20,7 +25,10 @@ export function exchangePage(view, vhost, name) {
   const path = ["exchanges", vhost, name];
   const isDefault = name === "amq.default";
   const args = h("div");
-  const body = isDefault
+  const totals = h("div");
+  const doctor = findingsPanel(view, { vhost, part: "exchange", name: isDefault ? "" : name });
+  const traffic = h("div", { class: "columns" }, historyCharts(view, path, [EXCHANGE_RATES]), card("Totals", totals));
+  const routing = isDefault
     ? card("Routes to", emptyState("The queue whose name is the routing key. This exchange takes no bindings."))
     : [
         bindingsCard(view, "Routes to", [...path, "bindings", "source"], { vhost, source: name }),
@@ -42,10 +50,24 @@ export function exchangePage(view, vhost, name) {
     vhost,
     badges: (/** @type {Exchange} */ exchange) => [badge(exchange.type, "info"), exchangeFlags(exchange)],
     actions,
-    body,
-    show: (exchange) => patch(args, settings(exchange)),
+    body: [doctor.node, traffic, routing],
+    show(exchange) {
+      patch(args, settings(exchange));
+      patch(totals, totalsOf(exchange));
+    },
     missing: "There is no such exchange.",
   });
+}
+
+/** @param {Exchange} exchange */
+function totalsOf({ message_stats: stats, last_unroutable: last }) {
+  return facts([
+    ["Published to it", count(stats?.publish_in ?? 0)],
+    ["Routed on", count(stats?.publish_out ?? 0)],
+    ["Unroutable, returned", count(stats?.return_unroutable ?? 0)],
+    ["Unroutable, dropped", count(stats?.drop_unroutable ?? 0)],
+    ["Last unroutable key", last ? [h("code", {}, literal(last.routing_key)), `, ${ago(last.at)}`] : "–"],
+  ]);
 }
 
 /** @param {Exchange} exchange */

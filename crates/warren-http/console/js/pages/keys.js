@@ -7,7 +7,7 @@ import { iconButton } from "../ui/button.js";
 import { h, patch } from "../ui/dom.js";
 import { icon } from "../ui/icon.js";
 import { badge, card, emptyState } from "../ui/layout.js";
-import { link, plainName } from "../ui/links.js";
+import { clientLink, plainName } from "../ui/links.js";
 import { countCell, table } from "../ui/table.js";
 
 /** @typedef {import("../types.js").Queue} Queue */
@@ -107,10 +107,10 @@ function holdersOf({ holders, messages_unsettled: unsettled }) {
   return [...shown.map(holderLine), shown.length > 0 && more > 0 && h("small", {}, `And ${count(more)} more`)];
 }
 
-/** @param {import("../types.js").KeyHolder} holder */
-function holderLine({ retry_at: retryAt, leased, channel_details: channel, consumer_tag: tag, delivered_at: since }) {
+/** @param {import("../types.js").Holder} holder */
+function holderLine({ retry_at: retryAt, leased, channel_details: channel, client_name: client, consumer_tag: tag, delivered_at: since }) {
   if (retryAt) return h("div", {}, `A retry at ${clock(retryAt)}`);
-  const who = channel ? link(["connections", channel.connection_name]) : leased ? "A pull's lease" : "A client";
+  const who = channel ? clientLink(channel.connection_name, client) : leased ? "A pull's lease" : "A client";
   const detail = [channel?.user, tag, `since ${clock(since)}`].filter(Boolean).join(" · ");
   return h("div", {}, h("div", {}, who), h("small", {}, plainName(detail)));
 }

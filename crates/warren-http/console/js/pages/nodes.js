@@ -23,8 +23,11 @@ const PROCESS_COLUMNS = [
   { title: "Address", minor: true, cell: (node) => h("code", { class: "muted" }, node.address) },
 ];
 
-/** @param {import("../view.js").View} view */
-export function nodesPanel(view) {
+/**
+ * @param {import("../view.js").View} view
+ * @param {() => boolean} hasTrouble Whether the doctor has found something, so that the cluster is not to be called healthy.
+ */
+export function nodesPanel(view, hasTrouble) {
   const health = h("span", { class: "health" });
   const alarms = h("div");
   const upgrade = h("div");
@@ -36,7 +39,7 @@ export function nodesPanel(view) {
   function show([nodes, groups]) {
     const data = dataGroups(groups);
     const alarmed = nodes.filter((node) => node.mem_alarm || node.disk_free_alarm).map(({ name }) => name);
-    patch(health, verdict(nodes, data, alarmed.length > 0));
+    patch(health, verdict(nodes, data, alarmed.length > 0, hasTrouble()));
     patch(alarms, alarmed.length > 0 && alarmNotice(alarmed, data));
     patch(upgrade, nodes.some((node) => node.rollback_possible) && upgradeNotice(nodes));
     patch(version, clusterVersion(nodes));
@@ -142,8 +145,9 @@ function upgradeNotice(nodes) {
  * @param {ClusterNode[]} nodes
  * @param {Group[]} data
  * @param {boolean} alarmed
+ * @param {boolean} hasTrouble
  */
-function verdict(nodes, data, alarmed) {
+function verdict(nodes, data, alarmed, hasTrouble) {
   const down = data.filter(({ state }) => state === "unavailable").length;
   const hasDegradedGroup = data.some(({ state }) => state === "degraded");
   const voters = nodes.filter(({ role }) => role !== "learner");
@@ -153,7 +157,8 @@ function verdict(nodes, data, alarmed) {
   if (down > 0) return badge(`${plural(down, "group")} down · ${tally}`, "bad");
   if (alarmed) return badge(`Alarm · ${tally}`, "bad");
   if (!nodes.some(({ role, running }) => role === "leader" && running)) return badge(`No leader · ${tally}`, "warn");
-  return up < nodes.length || hasDegradedGroup ? badge(`Degraded · ${tally}`, "warn") : badge(`Healthy · ${tally}`, "good");
+  if (up < nodes.length || hasDegradedGroup) return badge(`Degraded · ${tally}`, "warn");
+  return hasTrouble ? badge(`Needs attention · ${tally}`, "warn") : badge(`Healthy · ${tally}`, "good");
 }
 
 /** @param {ClusterNode} node */

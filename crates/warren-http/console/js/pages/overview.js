@@ -3,14 +3,14 @@ import { get } from "../api.js";
 import { count, duration, plural } from "../format.js";
 import { LINK_TAGS } from "../link-status.js";
 import { hasTag } from "../session.js";
-import { trafficCharts } from "../ui/chart.js";
+import { DEPTHS, RATES, historyCharts } from "../ui/chart.js";
 import { h, patch } from "../ui/dom.js";
 import { card, pageHeader, tiles } from "../ui/layout.js";
-import { link } from "../ui/links.js";
 import { table } from "../ui/table.js";
+import { findingsPanel } from "./findings.js";
 import { stuckLinksNotice } from "./links.js";
 import { nodesPanel } from "./nodes.js";
-import { QUEUE_FIGURES } from "./queues.js";
+import { QUEUE_FIGURES, queueCell } from "./queues.js";
 
 /** @typedef {import("../types.js").Queue} Queue */
 
@@ -22,8 +22,10 @@ const LONGEST_ASKED = 50;
 export function overviewPage(view) {
   const about = h("span");
   const totals = h("div");
-  const charts = trafficCharts(view.cluster.history);
-  const nodes = hasTag("monitoring") ? nodesPanel(view) : undefined;
+  const charts = h("div", { class: "columns" }, historyCharts(view, ["overview"], [DEPTHS, RATES]));
+  const doctor = findingsPanel(view);
+  const hasTrouble = () => doctor.findings().some(({ severity }) => severity !== "notice");
+  const nodes = hasTag("monitoring") ? nodesPanel(view, hasTrouble) : undefined;
 
   view.cluster.follow(() => {
     const { overview } = view.cluster;
@@ -41,12 +43,11 @@ export function overviewPage(view) {
         ["Connections", count(objects?.connections), objects && plural(objects.channels, "channel")],
       ]),
     );
-    charts.draw();
   }, view.signal);
 
   const header = pageHeader({ title: "Overview", below: about, actions: nodes?.health });
   const notices = [nodes?.alarms, nodes?.upgrade, LINK_TAGS.some(hasTag) && stuckLinksNotice(view)];
-  return h("div", { class: "stack" }, header, notices, totals, charts.node, nodes?.card, nodes?.groups, longestQueues(view));
+  return h("div", { class: "stack" }, header, notices, doctor.node, totals, charts, nodes?.card, nodes?.groups, longestQueues(view));
 }
 
 /** @param {import("../view.js").View} view */
@@ -54,7 +55,7 @@ function longestQueues(view) {
   const body = h("div");
   /** @type {import("../ui/table.js").Column<Queue>[]} */
   const columns = [
-    { title: "Name", cell: (queue) => link(["queues", queue.vhost, queue.name]) },
+    { title: "Name", cell: queueCell },
     ...QUEUE_FIGURES,
     { title: "Oldest", kind: "number", minor: true, cell: (queue) => duration(queue.oldest_message_age_ms) },
   ];

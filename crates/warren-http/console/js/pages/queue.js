@@ -2,52 +2,57 @@ import { keepInAddress } from "../address.js";
 import { get } from "../api.js";
 import { getMessages } from "../dialogs/get.js";
 import { publish } from "../dialogs/publish.js";
-import { changeQueue, declareQueue, deleteQueue, purgeQueue } from "../dialogs/queue.js";
+import { changeQueue, declareQueue, deleteQueue, pauseQueue, purgeQueue, resumeQueue } from "../dialogs/queue.js";
 import { bytes, count, duration, keyName, plural } from "../format.js";
-import { History } from "../history.js";
 import { button } from "../ui/button.js";
-import { trafficCharts } from "../ui/chart.js";
+import { DEPTHS, RATES, historyCharts } from "../ui/chart.js";
 import { detailPage } from "../ui/detail.js";
 import { h, patch } from "../ui/dom.js";
-import { queueFlags } from "../ui/flags.js";
-import { badge, card, notice, tiles } from "../ui/layout.js";
-import { link, plainName } from "../ui/links.js";
+import { pausedFlag, queueFlags } from "../ui/flags.js";
+import { card, notice, tiles } from "../ui/layout.js";
+import { plainName } from "../ui/links.js";
 import { settings } from "../ui/settings.js";
-import { table } from "../ui/table.js";
 import { bindingsCard } from "./bindings.js";
 import { browser } from "./browse.js";
+import { consumersTable, publishersCard } from "./clients.js";
+import { findingsPanel } from "./findings.js";
 import { keysCard } from "./keys.js";
+import { messageCard } from "./message.js";
 import { offsetForm, streamCards, streamFigures } from "./stream.js";
 
 /** @typedef {import("../types.js").Queue} Queue */
-/** @typedef {"" | "ready" | "delayed"} Tab */
+/** @typedef {"" | import("../types.js").MessageState | "message"} Tab */
+
+/**
+ * What the page shows below its tabs. The address holds it.
+ * @typedef {object} Place
+ * @property {Tab} tab
+ * @property {string} [key] The only key whose messages to show.
+ * @property {string} [offset] Where in a stream to begin.
+ * @property {string} [id] Of the one message to show.
+ * @property {import("../message-search.js").Filter} [filter]
+ */
 
 /** @type {[Tab, string][]} */
-const TABS = [["", "Summary"], ["ready", "Ready messages"], ["delayed", "Delayed messages"]];
+const TABS = [["", "Summary"], ["ready", "Ready messages"], ["unacked", "Unacked messages"], ["delayed", "Delayed messages"]];
+/** @type {[Tab, string][]} */
+const STREAM_TABS = [["", "Summary"], ["ready", "Messages"], ["delayed", "Delayed messages"]];
 
-/** @type {import("../ui/table.js").Column<import("../types.js").Consumer>[]} */
-const CONSUMER_COLUMNS = [
-  { title: "Tag", cell: (consumer) => plainName(consumer.consumer_tag) },
-  { title: "Connection", cell: ({ channel_details: to }) => to?.connection_name && link(["connections", to.connection_name]) },
-  {
-    title: "Flags",
-    cell: ({ active, ack_required, exclusive }) =>
-      h(
-        "span",
-        { class: "row tight" },
-        active ? badge("active", "good") : badge("standby"),
-        badge(ack_required ? "manual ack" : "auto ack"),
-        exclusive && badge("exclusive"),
-      ),
-  },
-  {
-    title: "Prefetch",
-    kind: "number",
-    cell: ({ prefetch_count, credit }) =>
-      credit != null ? `Credit: ${count(credit)}` : prefetch_count ? count(prefetch_count) : "No limit",
-  },
-];
-const CONSUMERS_SHOWN = 100;
+/**
+ * @param {Record<string, string | undefined>} query
+ * @returns {Place}
+ */
+function placeIn({ tab, key, empty_key, offset, id, contains, header, reason, origin }) {
+  if (tab === "message" && id) return { tab, id };
+  const known = TABS.find(([each]) => each === tab)?.[0];
+  return known ? { tab: known, key: empty_key ? "" : key, offset, filter: { contains, header, reason, origin } } : { tab: "" };
+}
+
+/** @param {Place} place */
+function keepPlace({ filter, ...place }) {
+  // The address leaves out what is empty.
+  keepInAddress({ ...place, ...filter, empty_key: place.key === "" ? "1" : "" });
+}
 
 /**
  * @param {import("../view.js").View} view
@@ -59,51 +64,58 @@ export function queuePage(view, vhost, name) {
   const held = h("div");
   const tabs = h("div", { class: "tabs", role: "group", "aria-label": "Views" });
   const panel = h("div");
-  const keys = keysCard(view, { vhost, name, browse: (key) => switchTo("ready", key) });
+  const doctor = findingsPanel(view, { vhost, part: "queue", name });
+  const keys = keysCard(view, { vhost, name, browse: (key) => go({ tab: "ready", key }) });
   const summary = summaryPanel(view, vhost, name);
-  const ofStream = streamCards(view, { vhost, name, browse: (offset) => browseFrom(String(offset)) });
+  const ofStream = streamCards(view, { vhost, name, browse: (offset) => go({ tab: "ready", offset: String(offset) }) });
   summary.node.prepend(keys.node, ofStream.node);
   /** @type {Queue | undefined} */
   let latest;
   let visit = new AbortController();
-  /** @type {[tab: Tab, key?: string, offset?: string]} */
-  let shown = [""];
+  let place = placeIn(view.query);
 
-  /**
-   * @param {Tab} tab
-   * @param {string} [key] The only key whose messages to show.
-   */
-  function switchTo(tab, key) {
-    // The address leaves out what is empty.
-    keepInAddress(tab ? { tab, key: key ?? "", empty_key: key === "" ? "1" : "" } : {});
-    open(tab, tab ? key : undefined);
-  }
-
-  /** @param {string} [offset] */
-  function browseFrom(offset) {
-    keepInAddress({ tab: "ready", offset: offset ?? "" });
-    open("ready", undefined, offset);
+  /** @param {Place} next */
+  function go(next) {
+    place = next;
+    keepPlace(place);
+    open();
   }
 
   /**
+   * The key and the search go along, since a message that is not in one state may be in another.
    * @param {Tab} tab
-   * @param {string} [key]
-   * @param {string} [offset] Where in a stream to begin.
    */
-  function open(tab, key, offset) {
-    shown = [tab, key, offset];
+  function switchTo(tab) {
+    const { contains, header } = place.filter ?? {};
+    if (tab !== "message") go(tab ? { tab, key: place.key, filter: { contains, header } } : { tab });
+  }
+
+  function open() {
+    const { tab, id = "" } = place;
     const isStream = Boolean(latest?.stream);
     visit.abort();
     visit = new AbortController();
-    const tabButton = (/** @type {[Tab, string]} */ [id, label]) =>
-      h("button", { "aria-pressed": `${id === tab}`, onclick: () => switchTo(id, key) }, isStream && id === "ready" ? "Messages" : label);
-    patch(tabs, TABS.map(tabButton));
-    if (!tab) return panel.replaceChildren(summary.node);
-    const filter =
-      key !== undefined && h("div", { class: "row" }, "Only the key", plainName(keyName(key)), button("Show all keys", () => switchTo(tab)));
-    const inStream = isStream && tab === "ready" ? { offset, controls: offsetForm(offset, browseFrom) } : {};
-    const messages = browser(view, { vhost, name, state: tab, key, ...inStream, queue: () => latest }, visit.signal);
-    panel.replaceChildren(h("div", { class: "stack" }, filter, messages));
+    const tabButton = (/** @type {[Tab, string]} */ [each, label]) =>
+      h("button", { "aria-pressed": `${each === tab}`, onclick: () => switchTo(each) }, label);
+    patch(tabs, (isStream ? STREAM_TABS : TABS).map(tabButton), tab === "message" && tabButton([tab, `Message ${id}`]));
+    if (tab === "message") return panel.replaceChildren(messageCard(view, { vhost, name }, id, visit.signal));
+    if (tab) return panel.replaceChildren(messagesIn(tab, isStream));
+    summary.open(isStream, visit.signal);
+    panel.replaceChildren(summary.node);
+  }
+
+  /**
+   * @param {import("../types.js").MessageState} state
+   * @param {boolean} isStream
+   */
+  function messagesIn(state, isStream) {
+    const { key, offset, filter = {} } = place;
+    const onFilter = (/** @type {typeof filter} */ changed) => keepPlace(Object.assign(place, { filter: changed }));
+    const allKeys = button("Show all keys", () => go({ ...place, key: undefined }));
+    const ofKey = key !== undefined && h("div", { class: "row" }, "Only the key", plainName(keyName(key)), allKeys);
+    const inStream = isStream && state === "ready" ? { offset, controls: offsetForm(offset, (from) => go({ ...place, offset: from })) } : {};
+    const source = { vhost, name, state, key, filter, onFilter, ...inStream, queue: () => latest };
+    return h("div", { class: "stack" }, ofKey, browser(view, source, visit.signal));
   }
 
   /** @param {Queue} queue */
@@ -111,26 +123,24 @@ export function queuePage(view, vhost, name) {
     // The tabs are first drawn for a queue, before its type is known.
     const isOtherType = Boolean(queue.stream) !== Boolean(latest?.stream);
     latest = queue;
-    if (isOtherType) open(...shown);
+    if (isOtherType) open();
     patch(figures, queue.stream ? streamFigures(queue, queue.stream) : figuresOf(queue));
     patch(held, heldNotice(queue));
     keys.show(queue);
     ofStream.show(queue);
-    summary.show(queue);
+    summary.show(queue, doctor.findings());
   }
 
   view.signal.addEventListener("abort", () => visit.abort());
-  const firstTab = TABS.find(([id]) => id === view.query.tab)?.[0] ?? "";
-  const firstKey = view.query.empty_key ? "" : view.query.key;
-  open(firstTab, firstTab ? firstKey : undefined, view.query.offset);
+  open();
   return detailPage(view, {
     path: ["queues", vhost, name],
     listTitle: "Queues",
     title: name,
     vhost,
-    badges: queueFlags,
+    badges: (queue) => [pausedFlag(queue), queueFlags(queue)],
     actions,
-    body: [figures, held, tabs, panel],
+    body: [doctor.node, figures, held, tabs, panel],
     show,
     missing: "There is no such queue. If a client declares it, it appears here.",
     remedy: button("Declare it", () => declareQueue({ name, vhost }), { icon: "plus" }),
@@ -142,6 +152,8 @@ function actions(queue) {
   return [
     button("Publish", () => publish({ vhost: queue.vhost, exchange: "", queue: queue.name }), { icon: "send", class: "primary" }),
     !queue.stream && button("Get", () => getMessages(queue), { icon: "download" }),
+    queue.paused && button("Resume", () => resumeQueue(queue), { icon: "play" }),
+    !queue.paused && !queue.stream && button("Pause", () => pauseQueue(queue), { icon: "pause" }),
     button("Change", () => changeQueue(queue), { icon: "edit" }),
     !queue.stream && button("Purge", () => purgeQueue(queue), { class: "risky" }),
     button("Delete", () => deleteQueue(queue), { icon: "trash", class: "risky" }),
@@ -173,8 +185,8 @@ function heldNotice({ messages_dlx: held, message_bytes_dlx: size }) {
  * @param {string} name
  */
 function summaryPanel(view, vhost, name) {
-  const history = new History();
-  const charts = trafficCharts(history);
+  const charts = h("div", { class: "columns" });
+  const publishers = h("div");
   const args = h("div");
   const consumers = h("div");
   const consumersCard = card("Consumers", consumers);
@@ -192,29 +204,30 @@ function summaryPanel(view, vhost, name) {
     (found) => (operatorPolicies = found),
   );
 
-  /** @param {Queue} queue */
-  function show(queue) {
-    const all = queue.consumer_details ?? [];
+  /**
+   * Follows what only this tab shows, until `signal` aborts.
+   * @param {boolean} isStream
+   * @param {AbortSignal} signal
+   */
+  function open(isStream, signal) {
     // A stream has no backlog to chart, and does not count what its readers get.
-    charts.node.hidden = consumersCard.hidden = Boolean(queue.stream);
-    history.add(queue, queue.message_stats);
-    charts.draw();
+    charts.hidden = consumersCard.hidden = isStream;
+    if (!isStream) charts.replaceChildren(...historyCharts(view, ["queues", vhost, name], [DEPTHS, RATES], { signal }));
+    publishers.replaceChildren(publishersCard(view, { vhost, name }, signal));
+  }
+
+  /**
+   * @param {Queue} queue
+   * @param {import("../types.js").Finding[]} findings
+   */
+  function show(queue, findings) {
     const hadBoth = hasBoth;
     hasBoth = Boolean(queue.policy && queue.operator_policy);
     if (hasBoth && !hadBoth) loadOperatorPolicies();
     patch(args, settings(queue, operatorPolicies.find((policy) => policy.name === queue.operator_policy)?.definition));
-    patch(
-      consumers,
-      table({
-        columns: CONSUMER_COLUMNS,
-        rows: all.slice(0, CONSUMERS_SHOWN),
-        key: (consumer) => [consumer.channel_details?.name, consumer.consumer_tag],
-        empty: "No consumers.",
-      }),
-      all.length > CONSUMERS_SHOWN && h("p", { class: "card-footer" }, `And ${count(all.length - CONSUMERS_SHOWN)} more.`),
-    );
+    patch(consumers, consumersTable(queue.consumer_details ?? [], findings, "queue"));
   }
 
   const setup = h("div", { class: "columns" }, card("Arguments", args), bindings);
-  return { node: h("div", { class: "stack" }, charts.node, setup, consumersCard), show };
+  return { node: h("div", { class: "stack" }, charts, consumersCard, publishers, setup), open, show };
 }

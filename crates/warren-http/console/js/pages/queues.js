@@ -2,10 +2,10 @@ import { declareQueue } from "../dialogs/queue.js";
 import { declareStream } from "../dialogs/stream.js";
 import { button } from "../ui/button.js";
 import { h } from "../ui/dom.js";
-import { queueFlags } from "../ui/flags.js";
+import { pausedFlag, queueFlags } from "../ui/flags.js";
 import { link } from "../ui/links.js";
 import { listPage } from "../ui/list.js";
-import { countCell, rateCell } from "../ui/table.js";
+import { countCell, rateColumn } from "../ui/table.js";
 
 /** @typedef {import("../ui/table.js").Column<import("../types.js").Queue>} Column */
 
@@ -16,16 +16,21 @@ export const QUEUE_FIGURES = [
   counted("Delayed", "messages_delayed"),
   counted("Persistent", "messages_persistent"),
   counted("Consumers", "consumers"),
-  rated("In", "publish_details"),
-  rated("Out", "deliver_get_details"),
+  rateColumn("In", "publish"),
+  rateColumn("Out", "deliver_get"),
 ];
 
 /** @type {Column[]} */
 const COLUMNS = [
-  { title: "Name", sort: "name", cell: (queue) => link(["queues", queue.vhost, queue.name]) },
+  { title: "Name", sort: "name", cell: queueCell },
   { title: "Flags", minor: true, cell: (queue) => h("span", { class: "row tight" }, queueFlags(queue)) },
   ...QUEUE_FIGURES,
 ];
+
+/** @param {import("../types.js").Queue} queue */
+export function queueCell(queue) {
+  return [link(["queues", queue.vhost, queue.name]), queue.paused && [" ", pausedFlag(queue)]];
+}
 
 /** @param {import("../view.js").View} view */
 export function queuesPage(view) {
@@ -51,14 +56,4 @@ export function queuesPage(view) {
  */
 function counted(title, field) {
   return { title, sort: field, kind: "number", cell: (queue) => countCell(queue[field]) };
-}
-
-/**
- * @param {string} title
- * @param {keyof import("../types.js").Stats} field
- * @returns {Column}
- */
-function rated(title, field) {
-  const sort = `message_stats.${field}.rate`;
-  return { title, sort, kind: "number", minor: true, cell: (queue) => rateCell(queue.message_stats?.[field]) };
 }

@@ -14,6 +14,7 @@ import { emptyState, pageHeader } from "./layout.js";
  * @param {string[]} page.path In the API. Its first segment is also that of the list's page.
  * @param {string} page.listTitle
  * @param {string} page.title
+ * @param {(item: T) => string | null | undefined} [page.titleOf] A better title, once it is loaded.
  * @param {string} [page.vhost]
  * @param {(item: T) => Content} page.badges
  * @param {(item: T) => Content} page.actions
@@ -22,7 +23,7 @@ import { emptyState, pageHeader } from "./layout.js";
  * @param {string} page.missing
  * @param {HTMLElement} [page.remedy] Offered when it is missing.
  */
-export function detailPage(view, { path, listTitle, title, vhost, badges, actions, body, show, missing, remedy }) {
+export function detailPage(view, { path, listTitle, title, titleOf, vhost, badges, actions, body, show, missing, remedy }) {
   const header = h("div");
   const found = h("div", { class: "stack", hidden: true }, body);
   const absent = h("div", { class: "card", hidden: true }, emptyState(missing, remedy));
@@ -33,7 +34,8 @@ export function detailPage(view, { path, listTitle, title, vhost, badges, action
       h("a", { href: href([path[0]]) }, listTitle),
       vhost !== undefined && h("a", { class: "name", href: href([path[0]], { vhost }), title: "Virtual host" }, vhost),
     ];
-    patch(header, pageHeader({ title, above, below: item ? badges(item) : null, actions: item ? actions(item) : null }));
+    const parts = item && { title: titleOf?.(item) || title, below: badges(item), actions: actions(item) };
+    patch(header, pageHeader({ title, above, ...parts }));
   }
 
   /** @param {T | null} item */

@@ -50,6 +50,9 @@ export function queueFlags(queue) {
   ];
 }
 
+/** @param {import("../types.js").Queue} queue */
+export const pausedFlag = ({ paused }) => paused && badge("paused", "warn", "Takes messages, and delivers none");
+
 /** @param {import("../types.js").Exchange} exchange */
 export function exchangeFlags(exchange) {
   const alternate = exchange.arguments["alternate-exchange"];

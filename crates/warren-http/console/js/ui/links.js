@@ -13,6 +13,15 @@ export function link(path, text = path[path.length - 1]) {
 }
 
 /**
+ * To a connection, by the name that its client has given itself, if any.
+ * @param {string} connection
+ * @param {string | null} [clientName]
+ */
+export function clientLink(connection, clientName) {
+  return link(["connections", connection], clientName || connection);
+}
+
+/**
  * Of both the page and the API, which cannot take the default exchange's empty name.
  * @param {string} vhost
  * @param {string} name

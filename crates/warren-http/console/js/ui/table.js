@@ -16,15 +16,21 @@ import { emptyState } from "./layout.js";
 
 /**
  * @template T
- * @param {{columns: Column<T>[], rows: T[], key: (row: T) => unknown, empty: string, sorting?: Sorting}} parts
+ * @param {object} parts
+ * @param {Column<T>[]} parts.columns
+ * @param {T[]} parts.rows
+ * @param {(row: T) => unknown} parts.key
+ * @param {string} parts.empty
+ * @param {Sorting} [parts.sorting]
+ * @param {(row: T) => import("./layout.js").Tone | false} [parts.tone] For the rows that are to stand out.
  */
-export function table({ columns, rows, key, empty, sorting }) {
+export function table({ columns, rows, key, empty, sorting, tone }) {
   if (!rows.length) return emptyState(empty);
   const head = h("tr", {}, columns.map((column) => heading(column, sorting)));
   const body = rows.map((row) =>
     h(
       "tr",
-      { "data-key": JSON.stringify(key(row)) },
+      { "data-key": JSON.stringify(key(row)), class: tone?.(row) },
       columns.map((column) => h("td", { class: classOf(column) }, column.cell(row))),
     ),
   );
@@ -39,6 +45,16 @@ export const countCell = (value) => h("span", { class: !value && "faint" }, coun
 
 /** @param {{rate: number}} [details] */
 export const rateCell = (details) => h("span", { class: !details?.rate && "faint" }, rate(details?.rate ?? 0));
+
+/**
+ * @param {string} title
+ * @param {import("../types.js").Flow} flow
+ * @returns {Column<{message_stats?: import("../types.js").Stats}>}
+ */
+export function rateColumn(title, flow) {
+  const sort = `message_stats.${flow}_details.rate`;
+  return { title, sort, kind: "number", minor: true, cell: (row) => rateCell(row.message_stats?.[`${flow}_details`]) };
+}
 
 /**
  * A cell with a fainter second line.

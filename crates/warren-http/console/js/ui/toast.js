@@ -13,3 +13,16 @@ export function toast(text, tone = "good") {
   document.getElementById("toasts")?.append(node);
   setTimeout(() => node.remove(), SHOWN_MS[tone]);
 }
+
+/**
+ * Does something that needs no dialog, and says how it went.
+ * @param {() => Promise<string | void>} action Returns what to tell the user.
+ */
+export async function attempt(action) {
+  try {
+    const outcome = await action();
+    if (outcome) toast(outcome);
+  } catch (error) {
+    toast(/** @type {Error} */ (error).message, "bad");
+  }
+}
