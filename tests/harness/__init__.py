@@ -23,6 +23,7 @@ Fixtures and test data
     keyed_queues      Messages with keys, and workers that take them on each front.
     queue_contents    Fills queues over AMQP, and checks every byte on each replica.
     ledger            A background load that keeps account of every message.
+    incident          A shop's quiet clients, and four things that go wrong among them.
     issuer            An OpenID issuer and a Kubernetes API server on loopback, which sign tokens.
     groups            Finds the nodes of a virtual host, and waits for moves.
     links             Virtual hosts to join with shovels and federation, and far sides that do not work.
