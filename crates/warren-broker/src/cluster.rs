@@ -67,7 +67,10 @@ impl Broker {
         let applied = |member: &MemberView| member.peer_status.status.as_ref().map(|(_, status)| status.applied);
         let furthest = members.iter().filter_map(applied).max().unwrap_or(0);
         let report = |member: MemberView| NodeReport {
-            lag: applied(&member).map(|applied| furthest - applied),
+            lag: match member.peer_status.current() {
+                Some(status) => Some(status.lag(furthest)),
+                None => applied(&member).map(|applied| furthest - applied),
+            },
             build: Build::of(&member),
             zone: zone_of(&member),
             is_leaving: self.placement().leaving.contains_key(&member.node),

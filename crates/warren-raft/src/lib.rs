@@ -46,6 +46,7 @@ pub use routes::{GroupRef, Service, Sighting};
 pub use runtime::{random, seed_thread};
 pub use scrubber::{ScrubPace, ScrubReport};
 pub use status::{MemberView, PeerStatus, Role, Status};
+pub use storage::SyncWaits;
 pub use timeouts::Timeouts;
 pub use types::Stamped;
 pub use upgrade::Holdouts;

@@ -72,7 +72,14 @@ impl Node {
     async fn watch(&self, node: NodeId) -> NodeId {
         while let Some(address) = self.shared.address_of(node) {
             let asked_at = Instant::now();
-            let answer = self.shared.config.peers.report(&address).await;
+            let furthest = self.furthest_applied();
+            let mut answer = self.shared.config.peers.report(&address).await;
+            if let Ok(Report { node, replicas }) = &mut answer {
+                node.furthest_when_asked = furthest.get(&GroupId::CATALOG).copied();
+                for (group, status) in replicas {
+                    status.furthest_when_asked = Some(furthest.get(group).copied().unwrap_or(0));
+                }
+            }
             if answer.is_err() && self.is_outsider(node) {
                 self.forget(node);
                 // A data group may still count it as a member.
@@ -98,6 +105,25 @@ impl Node {
         }
         self.forget(node);
         node
+    }
+
+    /// The most entries that any replica of each group is known to have applied.
+    fn furthest_applied(&self) -> BTreeMap<GroupId, u64> {
+        let mut furthest = BTreeMap::new();
+        let mut note = |group: GroupId, applied: u64| {
+            let known = furthest.entry(group).or_insert(0);
+            *known = applied.max(*known);
+        };
+        for replica in self.replicas() {
+            note(replica.id, replica.applied());
+        }
+        for status in self.catalog.statuses.lock().values().filter_map(|peer_status| peer_status.current()) {
+            note(GroupId::CATALOG, status.applied);
+        }
+        for (group, status) in self.sightings.lock().values().flatten() {
+            note(*group, status.applied);
+        }
+        furthest
     }
 
     fn observe_replicas(

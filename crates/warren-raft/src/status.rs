@@ -14,7 +14,7 @@ use warren_store::Identity;
 use crate::forms::RaftValue;
 use crate::group::CAUGHT_UP_ENTRIES;
 use crate::types::{LogId, Member, RaftId};
-use crate::{CallError, Replica};
+use crate::{CallError, Replica, SyncWaits};
 
 /// What a node reports about one of its replicas. That of the catalog also stands for the node itself.
 #[derive(Clone, Debug)]
@@ -44,12 +44,14 @@ pub struct Status {
     pub(crate) health: Option<peer::Health>,
     /// The voters in its committed or its latest membership, by Raft id. Only a replica of a data group tells them.
     pub voters: BTreeMap<u64, NodeId>,
+    /// The most that this node knew any replica of the group to have applied when it asked. Its own status has none.
+    pub(crate) furthest_when_asked: Option<u64>,
 }
 
 convert! {
     struct Status as peer::Status {
         identity, empty, leading, cannot_call, term, logged, applied, log_bytes, members, digest, note;
-        derived version, newest, health, voters
+        derived version, newest, health, voters, furthest_when_asked
     }
 }
 
@@ -57,6 +59,15 @@ impl Status {
     /// The term and the index of its last entry on the disk. Of several replicas, that with the highest has most.
     pub fn last_synced(&self) -> Option<(u64, u64)> {
         self.health.as_ref()?.synced.as_ref().map(|last| (last.leader.term, last.index))
+    }
+
+    /// The entries by which a replica that answers is behind, if the most that any has applied by now is `furthest`.
+    ///
+    /// An answer is older than this node's own status, so it is held only against what was known before it was given.
+    /// A leader has every entry, and so is never behind.
+    pub fn lag(&self, furthest: u64) -> u64 {
+        let known = self.furthest_when_asked.map_or(furthest, |known| known.min(furthest));
+        if self.leading { 0 } else { known.saturating_sub(self.applied) }
     }
 
     /// Whether it lacks next to nothing of what another replica has applied.
@@ -133,7 +144,18 @@ impl Replica {
             version: self.version(),
             newest: self.config.peers.newest,
             voters: if self.is_catalog() { BTreeMap::new() } else { self.group.possible_voters() },
+            furthest_when_asked: None,
         }
+    }
+
+    /// How many entries of the log it has applied.
+    pub fn applied(&self) -> u64 {
+        self.group.metrics(|metrics| metrics.last_applied.next_index())
+    }
+
+    /// How its log's writes have lately waited for the disk.
+    pub fn sync_waits(&self) -> SyncWaits {
+        self.group.log.sync_waits()
     }
 
     fn health(&self, members: &BTreeSet<RaftId>) -> peer::Health {
@@ -217,7 +239,7 @@ impl Replica {
 
     /// Takes in what another node has said of its replica, or why it has said nothing.
     pub(crate) fn observe(&self, node: NodeId, asked_at: Instant, answer: Result<Status, CallError>) {
-        let applied = self.group.metrics(|metrics| metrics.last_applied.next_index());
+        let applied = self.applied();
         let before = self.statuses.lock().get(&node).map_or(0, |known| known.own_applied);
         if let Ok(status) = &answer {
             let keeps_up = applied >= status.applied || applied > before;

@@ -101,7 +101,7 @@ impl Census {
             node,
             role,
             is_running: replica.is_some(),
-            lag: replica.map(|replica| furthest - replica.status.applied),
+            lag: replica.map(|replica| replica.status.lag(furthest)),
         };
         let leader_id = self.leader.as_ref().map(|leader| leader.status.identity.raft_id);
         let role = |id: u64| if Some(id) == leader_id { Role::Leader } else { Role::Voter };

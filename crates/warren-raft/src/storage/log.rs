@@ -20,7 +20,7 @@ use warren_store::{Disk, LogChange, LogDisk, LogMeta};
 
 use super::committed::{contradict, describe_loss};
 use super::decode;
-use super::sync_times::SyncTimes;
+use super::sync_times::{SyncTimes, SyncWaits};
 use crate::forms::RaftValue;
 use crate::types::{Entry, LogId, Types, Vote};
 use crate::window::Window;
@@ -293,6 +293,10 @@ impl Log {
     /// How long a write would wait for the disk now.
     pub fn delay(&self) -> Duration {
         self.memory.lock().sync_times.delay()
+    }
+
+    pub fn sync_waits(&self) -> SyncWaits {
+        self.memory.lock().sync_times.recent()
     }
 
     /// How long the oldest write that is not yet synced has waited.

@@ -11,6 +11,7 @@ use std::io;
 
 pub(crate) use log::{Log, size_of_entry};
 pub(crate) use state::{Applied, Shared, SnapshotData, StateMachine, check_version, stage, too_new};
+pub use sync_times::SyncWaits;
 
 use crate::forms::RaftValue;
 
