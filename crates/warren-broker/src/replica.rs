@@ -5,23 +5,27 @@ use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use warren_core::{GroupId, Machine, Version};
 use warren_kv::{Changes, Storage};
 use warren_raft::{Application, ApplicationError, AppliedRun, Group, Replica, Stamped};
 
-use crate::Config;
+use crate::doctor::Examiner;
 use crate::groups::Feeds;
 use crate::host::Host;
 use crate::machine_task::{MachineOwner, MachineTask, Outlet, Published};
 use crate::memory::Memory;
 use crate::reads::ReadTurns;
+use crate::{Config, history};
 
 /// A replica that this node runs.
 pub(crate) struct LocalReplica {
     pub raft: Arc<Replica>,
     pub machine: Arc<MachineHost>,
     pub read_turns: ReadTurns,
+    pub history: Mutex<history::Store>,
+    pub examiner: Arc<tokio::sync::Mutex<Examiner>>,
     /// Cancelled once the node has given it up.
     pub retired: CancellationToken,
 }
@@ -39,7 +43,14 @@ pub(crate) struct MachineHost {
 
 impl LocalReplica {
     pub fn new(raft: Arc<Replica>, machine: Arc<MachineHost>) -> Arc<Self> {
-        Arc::new(Self { raft, machine, read_turns: ReadTurns::default(), retired: CancellationToken::new() })
+        Arc::new(Self {
+            raft,
+            machine,
+            read_turns: ReadTurns::default(),
+            history: Mutex::default(),
+            examiner: Arc::default(),
+            retired: CancellationToken::new(),
+        })
     }
 
     pub fn id(&self) -> GroupId {

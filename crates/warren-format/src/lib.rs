@@ -16,6 +16,7 @@
 //! | [`peer`] | Calls between nodes, and their replies |
 //! | [`group`] | The placement of data groups, and what they mirror of the catalog |
 //! | [`feed`], [`read`] | What a replica of a data group tells a node that asks it |
+//! | [`history`], [`doctor`] | The samples and the findings that nodes ask of each other |
 //! | [`mod@file`] | The data directory's manifest, and a backup's header |
 //! | [`token`] | What clients are given to hand back, perhaps to another node |
 
@@ -25,10 +26,12 @@ mod declare;
 pub mod catalog;
 pub mod command;
 mod convert;
+pub mod doctor;
 mod encoding;
 pub mod feed;
 pub mod file;
 pub mod group;
+pub mod history;
 pub mod log;
 pub mod message;
 pub mod peer;

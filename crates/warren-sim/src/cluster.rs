@@ -239,6 +239,7 @@ impl Cluster {
             definitions: None,
             memory: Memory::new(plan, None),
             finish_upgrade_after: Duration::from_secs(pick(&[2, 3600, 3600, 3600, 3600, 3600])),
+            doctor: Default::default(),
             machine_runtime: tokio::runtime::Handle::current(),
         };
         let span = tracing::info_span!("node", %id);

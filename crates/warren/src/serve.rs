@@ -11,10 +11,10 @@ use tokio::runtime::{Builder, Handle};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tracing_subscriber::EnvFilter;
-use warren_broker::Broker;
 use warren_broker::admin::Import;
 use warren_broker::memory::{Memory, MemoryPlan, SpoolPlace};
 use warren_broker::resources::{self, Limits};
+use warren_broker::{Broker, doctor, history};
 use warren_core::GroupId;
 use warren_core::spec::{User, UserTag};
 use warren_http::Site;
@@ -121,6 +121,8 @@ async fn run(settings: &Settings, management: &Handle, machine: &Handle) -> Resu
     let node = broker.node().clone();
     tasks.spawn(with(&broker, async |broker| Err(broker.run().await.into())));
     tasks.spawn(with(&broker, async |broker| match resources::watch(&broker, limits).await {}));
+    tasks.spawn(with(&broker, async |broker| match history::record(&broker).await {}));
+    tasks.spawn(with(&broker, async |broker| match doctor::watch(&broker).await {}));
     tasks.spawn(with(&broker, async move |broker| match warren_amqp::listen(amqp, broker, max_connections).await {}));
     tasks.spawn(with(&broker, async |broker| match warren_grpc::listen(grpc, broker).await {}));
     tasks.spawn(with(&broker, async |broker| match warren_links::run(broker, link_connections).await {}));
@@ -247,6 +249,10 @@ async fn start_broker(
         memory: Memory::new(MemoryPlan::within(limits.memory_bytes), Some(spool)),
         definitions,
         finish_upgrade_after: *settings.cluster.finish_upgrade_after,
+        doctor: doctor::Config {
+            stuck_after: *settings.doctor.stuck_after,
+            certificates: Some(warren_net::certificate_expiries),
+        },
         machine_runtime: machine.clone(),
     };
     Ok((limits, Broker::start(config, replication, disk).await?))

@@ -11,7 +11,7 @@ use bytesize::ByteSize;
 use config::{Config, Environment, File, FileFormat};
 use humantime_serde::Serde;
 use serde::Deserialize;
-use warren_broker::{Hashing, MOST_GROUPS};
+use warren_broker::{Hashing, MOST_GROUPS, doctor};
 use warren_core::NodeId;
 use warren_core::message::wire::SHORT_MAX;
 use warren_core::spec::check_replicas;
@@ -52,6 +52,7 @@ sections! {
         limits: Limits = Limits::default(),
         storage: Storage = Storage::default(),
         definitions: Definitions = Definitions::default(),
+        doctor: Doctor = Doctor::default(),
         log: Log = Log::default(),
     }
     Node {
@@ -146,6 +147,9 @@ sections! {
     }
     Definitions {
         file: Option<PathBuf> = None,
+    }
+    Doctor {
+        stuck_after: Serde<Duration> = doctor::Config::default().stuck_after.into(),
     }
     Log {
         level: String = "info".into(),
@@ -285,6 +289,7 @@ impl Settings {
             ("cluster.slow_leader_delay", slow_leader, 10 * millisecond, "10ms"),
             ("limits.idle_timeout", *self.limits.idle_timeout, second, "1s"),
             ("storage.scrub_pause", *self.storage.scrub_pause, second, "1s"),
+            ("doctor.stuck_after", *self.doctor.stuck_after, second, "1s"),
         ];
         for (key, value, least, in_words) in least {
             ensure!(value >= least, "{key} must be at least {in_words}");

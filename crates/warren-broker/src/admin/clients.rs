@@ -57,7 +57,7 @@ fn hide_client(connection: &mut ConnectionView) {
 }
 
 /// A token's user and a stored one are two, whatever their names.
-fn is_own_user(login: &Login, user: &UserName, by_token: bool) -> bool {
+pub(super) fn is_own_user(login: &Login, user: &UserName, by_token: bool) -> bool {
     user == login.user() && by_token == login.is_by_token()
 }
 

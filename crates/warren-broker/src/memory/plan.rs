@@ -40,6 +40,11 @@ impl MemoryPlan {
         self.held_bytes / 2
     }
 
+    /// The history of depths and totals, beside what is held.
+    pub(crate) fn history_bytes(&self) -> usize {
+        (self.held_bytes / 4).min(128 << 20)
+    }
+
     /// What all connections together may borrow for large buffers, beside what is held.
     pub(super) fn buffer_bytes(&self) -> usize {
         self.held_bytes / 4

@@ -11,7 +11,9 @@ use bytes::Bytes;
 pub use sample::Sample;
 
 use crate::file::{Manifest, Owner, backup_header, backup_version};
-use crate::{Version, catalog, command, decode, encode, feed, group, log, message, peer, read, state, token};
+use crate::{
+    Version, catalog, command, decode, doctor, encode, feed, group, history, log, message, peer, read, state, token,
+};
 
 /// Users have data of the versions up to this one, so their golden files never change.
 const RELEASED: Version = Version::V1;
@@ -49,6 +51,8 @@ fn all_golden(version: Version) -> Vec<Golden> {
         group::samples,
         feed::samples,
         read::samples,
+        history::samples,
+        doctor::samples,
     ];
     modules.into_iter().flat_map(|samples| samples(version)).collect()
 }
