@@ -93,6 +93,11 @@ fn handle(
             state.topology.queues.put_back(&mut state.cx, queue, message, meta);
         }
         MessageAction::DeadLetter => {
+            let State { cx, topology, .. } = state;
+            if !topology.queues.would_keep_rejected(cx, &topology.catalog, queue, message, meta) {
+                let name = &topology.queues[queue].spec().name;
+                return Err(Cause::DeadLetterUnroutable(topology.queue_resource(caller.vhost, name)).into());
+            }
             take(state, queue, found);
             let State { cx, topology, .. } = state;
             topology.queues.dead_letter(cx, &topology.catalog, queue, message, meta, DeathReason::Rejected);

@@ -16,7 +16,7 @@ pub enum MessageAction {
     Delete,
     /// Makes a held message ready at once. That counts as a return, but no delivery limit ends the message for it.
     Requeue,
-    /// As if a consumer had rejected it.
+    /// As if a consumer had rejected it, but one that would reach no queue is left.
     DeadLetter,
     /// To this queue, or else to the one in which it last died.
     Move(Option<QueueName>),

@@ -136,6 +136,8 @@ pub enum Cause {
     NotHeld(MessageId),
     #[error("{0} has no dead-letter exchange, so the message would be lost: delete it, or move it to another queue")]
     CannotDeadLetter(Resource),
+    #[error("the dead-letter exchange of {0} leads to no queue with room, so the message would be lost")]
+    DeadLetterUnroutable(Resource),
 
     // Streams.
     #[error("invalid property '{property}' for {stream}: a stream is durable, shared and named by its client")]
@@ -278,6 +280,7 @@ impl Cause {
             | Self::NotDeadLetter(_)
             | Self::NotHeld(_)
             | Self::CannotDeadLetter(_)
+            | Self::DeadLetterUnroutable(_)
             | Self::ReplicasFixed(_)
             | Self::GroupInUse(_)
             | Self::GroupNumbersSpent

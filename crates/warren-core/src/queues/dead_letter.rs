@@ -42,6 +42,28 @@ impl Queues {
         self.contents.release(message, meta, &mut cx.disk);
     }
 
+    /// Whether a message would be kept anywhere, if it were rejected now.
+    pub(crate) fn would_keep_rejected(
+        &mut self,
+        cx: &mut Context,
+        catalog: &Catalog,
+        queue: QueueId,
+        message: MessageId,
+        meta: MessageMeta,
+    ) -> bool {
+        if self.queues[queue].holds_dead_letters(cx.behaviour()) {
+            return true;
+        }
+        cx.budget.spend_on_copy(meta.cost());
+        let content = self.contents.read(message, meta, &cx.disk);
+        let Some((content, route)) = self.route_dead_letter(cx, catalog, queue, &content, DeathReason::Rejected) else {
+            return false;
+        };
+        let meta = meta.for_copy(&content, cx.now_ms);
+        let waits_in_exchange = !route.unserved.is_empty() && route.delay_ms > 0;
+        waits_in_exchange || route.all_queues().any(|target| !self.queues[*target].refuses(meta))
+    }
+
     /// Returns whether the message has found a queue to go to.
     pub(super) fn send_dead_letter(
         &mut self,

@@ -144,14 +144,14 @@ impl Sessions {
     /// Takes a message that has just been [found](Self::find_held) from its channel, and gives back the credit for it.
     ///
     /// Its tag stays behind as after an ack timeout, so that settling it is no error. A lease just ends, since a stale
-    /// receipt is none either.
+    /// receipt is none either, and so does a delivery with auto-ack, which nobody settles.
     pub(crate) fn take_held(&mut self, cx: &mut Context, topology: &mut Topology, id: ChannelId, tag: u64) {
         let channel = &mut self.channels[id];
         let is_leased = channel.leases.remove(&tag).is_some();
         let is_unwritten = channel.unwritten.get(tag, &cx.disk).is_some();
         let deliveries = if is_unwritten { &mut channel.unwritten } else { &mut channel.unacked };
         let Some(unacked) = deliveries.remove(tag, &mut cx.disk) else { return };
-        if !is_leased {
+        if !is_leased && !is_unwritten {
             deliveries.insert(tag, Unacked { timeout: AckTimeout::Passed, ..unacked }, &mut cx.disk);
         }
         if let AckTimeout::At(due) = unacked.timeout {

@@ -125,6 +125,22 @@ fn a_message_stays_with_its_worker_if_its_destination_is_full_or_unknown() {
 }
 
 #[test]
+fn a_message_is_not_dead_lettered_to_where_no_queue_would_take_it() {
+    for (exchange, key) in [("missing", "full"), ("", "missing"), ("", "full")] {
+        let mut bench = Bench::new();
+        let worker = bench.connect(1);
+        let full = [("x-max-length", Value::I32(0)), ("x-overflow", "reject-publish".into())];
+        bench.declare(worker, "full", table(full));
+        let arguments = [("x-dead-letter-exchange", exchange.into()), ("x-dead-letter-routing-key", key.into())];
+        bench.declare(worker, "q", table(arguments));
+        bench.consume(worker, "q", 1, false);
+        bench.fill(worker, "q", "ab");
+        assert_eq!(bench.handle(MessageAction::DeadLetter, &[1, 2]), [Fate::Left; 2]);
+        assert_eq!(bench.depth("q"), Some((1, 1)));
+    }
+}
+
+#[test]
 fn a_stream_refuses_and_so_does_a_queue_that_would_lose_a_dead_letter() {
     let cases = [
         ("stream", MessageAction::Delete, ErrorKind::Unsupported, "deleting a message not supported by stream"),

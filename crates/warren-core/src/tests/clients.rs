@@ -1,7 +1,7 @@
 //! Who does what: the counts of connections, channels and consumers, and what a queue knows of its clients.
 
 use super::*;
-use crate::command::{ChannelMode, ClientInfo, Ends, Protocol};
+use crate::command::{ChannelMode, ChosenMessage, ClientInfo, Ends, MessageAction, Protocol};
 use crate::traffic::{Flow, Meter};
 use crate::view::{ChannelView, ConnectionView, ConsumerView};
 use crate::{ConnectionId, MessageId};
@@ -267,4 +267,14 @@ fn counting_begins_with_the_switch_and_passes_over_deliveries_from_before_it() {
     bench.send(client, settle(1, Settlement::Ack));
     assert_eq!(totals(bench.connection_view(client).traffic), [1, 1, 0, 1]);
     assert_eq!(bench.consumer_view("q").oldest_unacked_ms, Some(bench.now_ms));
+}
+
+#[test]
+fn deleting_a_delivery_with_auto_ack_leaves_its_channels_count_of_unacked_as_it_was() {
+    let (mut bench, worker) = bench_with(Table::default());
+    bench.fill(worker, "q", "ab");
+    bench.send_all(worker, [true, false].map(|auto_ack| Request::Get { queue: "q".into(), auto_ack }));
+    bench.handle_chosen(MessageAction::Delete, vec![ChosenMessage { id: MessageId(1), hint: None }]).unwrap();
+    assert_eq!((bench.depth("q"), bench.channel_view(worker).unacked), (Some((0, 1)), 1));
+    invariants::check(&mut bench);
 }
