@@ -335,6 +335,12 @@ forms! {
         "DeleteOperatorPolicy" [since V2] DeleteOperatorPolicy { "1" vhost: Name, "2" name: Name },
         "RestrictConsumers" [since V2] RestrictConsumers(readable: Vec<Wildcard>),
         "RemindOfQuota" [since V2] RemindOfQuota(vhost: Name),
+        "UpdateUser" [since V2] UpdateUser {
+            "1" user: User, "2" keeps_password: bool, "3" keeps_tags: bool
+        },
+        "UpdateVhost" [since V2] UpdateVhost {
+            "1" spec: VhostSpec, "2" keeps_description: bool, "3" keeps_tags: bool, "4" keeps_queue_type: bool
+        },
         "PutLink" [since V2] PutLink(parameter: LinkParameter),
         "DeleteLink" [since V2] DeleteLink {
             "1" vhost: Name, "2" component: Component, "3" name: Name, "4" number: Option<u64>

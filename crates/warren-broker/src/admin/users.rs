@@ -169,28 +169,24 @@ impl Admin {
         self.administer_as(UserTag::Administrator, Administration::PutUser(User { name, password, tags })).await
     }
 
-    /// Changes a user who exists, and returns the result. What stays is read after the hashing, which may be slow.
+    /// Changes a user who exists, and returns the result.
     pub async fn update_user(&self, name: UserName, change: UserChange) -> Result<User, Error> {
-        self.require(UserTag::Administrator)?;
-        let password = match change.password {
-            Some(password) => Some(self.hash_password(password).await?),
-            None => None,
+        let update = Administration::UpdateUser {
+            keeps_password: change.password.is_none(),
+            keeps_tags: change.tags.is_none(),
+            user: User {
+                name: name.clone(),
+                password: match change.password {
+                    Some(password) => self.hash_password(password).await?,
+                    None => None,
+                },
+                tags: change.tags.unwrap_or_default(),
+            },
         };
-        self.broker.catch_up().await?;
-        let mut user = self.user(&name)?.user;
-        let command = match (password, change.tags) {
-            (None, None) => return Ok(user),
-            (None, Some(tags)) => {
-                user.tags = tags.clone();
-                Administration::PutUserTags { user: name, tags }
-            }
-            (Some(password), tags) => {
-                user = User { name, password, tags: tags.unwrap_or(user.tags) };
-                Administration::PutUser(user.clone())
-            }
-        };
-        self.administer_as(UserTag::Administrator, command).await?;
-        Ok(user)
+        self.administer_as(UserTag::Administrator, update).await?;
+        // An administrator may just have taken away their own tag.
+        let user = self.broker.access().user(&name).cloned();
+        user.ok_or_else(|| Cause::UnknownUser(name).into())
     }
 
     /// Hashes a password as this node would to store it.

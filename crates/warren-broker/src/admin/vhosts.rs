@@ -132,18 +132,19 @@ impl Admin {
 
     /// Changes a virtual host that exists, and returns the result.
     pub async fn update_vhost(&self, name: VhostName, change: VhostChange) -> Result<VhostSpec, Error> {
-        self.require(UserTag::Administrator)?;
-        self.broker.catch_up().await?;
-        let present = self.vhost_spec(&name)?;
-        // The machine keeps the limits, the replicas and the protection as they are when it applies this.
-        let spec = VhostSpec {
-            name: name.clone(),
-            description: change.description.unwrap_or(present.description),
-            tags: change.tags.unwrap_or(present.tags),
-            default_queue_type: change.default_queue_type.unwrap_or(present.default_queue_type),
-            ..VhostSpec::default()
+        let update = Administration::UpdateVhost {
+            keeps_description: change.description.is_none(),
+            keeps_tags: change.tags.is_none(),
+            keeps_queue_type: change.default_queue_type.is_none(),
+            spec: VhostSpec {
+                name: name.clone(),
+                description: change.description.unwrap_or_default(),
+                tags: change.tags.unwrap_or_default(),
+                default_queue_type: change.default_queue_type.flatten(),
+                ..VhostSpec::default()
+            },
         };
-        self.describe_vhost(spec).await?;
+        self.administer_as(UserTag::Administrator, update).await?;
         self.vhost_spec(&name)
     }
 

@@ -116,6 +116,29 @@ fn carry_out(
             let password = catalog.access().user(&name).and_then(|user| user.password.clone());
             return carry_out(state, requester, Administration::PutUser(User { name, password, tags }));
         }
+        Administration::UpdateUser { mut user, keeps_password, keeps_tags } => {
+            let present = catalog.access().user(&user.name).ok_or_else(|| Cause::UnknownUser(user.name.clone()))?;
+            if keeps_password {
+                user.password = present.password.clone();
+            }
+            if keeps_tags {
+                user.tags = present.tags.clone();
+            }
+            return change(state, requester, Administration::PutUser(user));
+        }
+        Administration::UpdateVhost { mut spec, keeps_description, keeps_tags, keeps_queue_type } => {
+            let present = catalog.vhost(catalog.vhost_named(&spec.name)?);
+            if keeps_description {
+                spec.description = present.description.clone();
+            }
+            if keeps_tags {
+                spec.tags = present.tags.clone();
+            }
+            if keeps_queue_type {
+                spec.default_queue_type = present.default_queue_type.clone();
+            }
+            return change(state, requester, Administration::DescribeVhost(spec));
+        }
         Administration::DeleteUser(name) => {
             catalog.delete_user(cx, &name)?;
             sessions.close_where(cx, topology, |_, user| user == Some(&name), &Cause::UserDeleted(name.clone()).into());

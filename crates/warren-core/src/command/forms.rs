@@ -61,6 +61,8 @@ convert! {
     struct Bookmark as command::Bookmark { place, last }
     enum Administration as command::Administration {
         PutVhost(spec), DescribeVhost(spec), LimitVhost { vhost, limit, value }, DeleteVhost(name), PutUser(user),
+        UpdateUser { user, keeps_password, keeps_tags },
+        UpdateVhost { spec, keeps_description, keeps_tags, keeps_queue_type },
         PutUserTags { user, tags }, DeleteUser(name), PutPermissions { vhost, user, permissions },
         DeletePermissions { vhost, user }, PutPolicy { vhost, name, policy }, DeletePolicy { vhost, name },
         NameCluster(name), PutParameter { name, value }, DeleteParameter(name), Import(definitions, on_conflict),

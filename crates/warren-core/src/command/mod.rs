@@ -492,6 +492,19 @@ pub enum Administration {
         user: UserName,
         tags: Vec<Name>,
     },
+    /// Changes a user who exists. What it keeps is as the machine has it, and not as given here.
+    UpdateUser {
+        user: User,
+        keeps_password: bool,
+        keeps_tags: bool,
+    },
+    /// The same for a virtual host, which also keeps its limits.
+    UpdateVhost {
+        spec: VhostSpec,
+        keeps_description: bool,
+        keeps_tags: bool,
+        keeps_queue_type: bool,
+    },
     DeleteUser(UserName),
     PutPermissions {
         vhost: VhostName,

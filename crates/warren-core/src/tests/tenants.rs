@@ -229,3 +229,32 @@ fn a_connection_for_management_is_neither_refused_by_the_limit_nor_counted() {
     bench.submit(manager, vec![Command::Close]);
     assert!(!open(&mut bench, false).1);
 }
+
+#[test]
+fn an_update_keeps_the_fields_that_it_leaves_out_and_creates_nothing() {
+    let mut bench = Bench::new();
+    let client = bench.connect(1);
+    let password = Some(crate::spec::PasswordHash::Sha256(vec![7; 36].into()));
+    let user = User { name: "ann".into(), password: password.clone(), tags: vec!["management".into()] };
+    let retagged = User { password: None, tags: vec!["monitoring".into()], ..user.clone() };
+    let retag = Administration::UpdateUser { user: retagged, keeps_password: true, keeps_tags: false };
+    assert_eq!(bench.administer(client, retag.clone()), Err(Cause::UnknownUser("ann".into()).into()));
+    bench.administer(client, Administration::PutUser(user)).unwrap();
+    bench.administer(client, retag).unwrap();
+    let ann = bench.machine.access().user("ann").unwrap();
+    assert!(ann.password == password && ann.tags == ["monitoring"]);
+
+    let spec =
+        VhostSpec { name: "shop".into(), description: "Orders".into(), max_queues: Some(5), ..Default::default() };
+    let tagged = VhostSpec { name: "shop".into(), tags: vec!["live".into()], ..VhostSpec::default() };
+    let tag = Administration::UpdateVhost {
+        spec: tagged,
+        keeps_description: true,
+        keeps_tags: false,
+        keeps_queue_type: true,
+    };
+    assert_eq!(bench.administer(client, tag.clone()), Err(Cause::UnknownVhost("shop".into()).into()));
+    bench.administer(client, Administration::PutVhost(spec.clone())).unwrap();
+    bench.administer(client, tag).unwrap();
+    assert_eq!(bench.machine.access().vhost("shop"), Some(&VhostSpec { tags: vec!["live".into()], ..spec }));
+}
