@@ -76,7 +76,7 @@ impl Admin {
                 overview.traffic.count(&queue.traffic, now_ms);
             }
         }
-        let mut connections = self.connections(ConnectionFilter::default())?;
+        let mut connections = self.connections_in_machines(ConnectionFilter::default())?;
         while let Some(connection) = connections.try_next().await? {
             overview.connections += 1;
             if !matches!(connection.client.protocol, Protocol::Amqp10 { .. }) {
