@@ -23,7 +23,7 @@ epoch_ids! {
 }
 
 /// An identifier under which a record can be stored.
-pub(crate) trait RecordId: Copy + Ord {
+pub(crate) trait RecordId: Copy + Ord + std::hash::Hash {
     fn to_item(self) -> u128;
     fn from_item(item: u128) -> Self;
 }

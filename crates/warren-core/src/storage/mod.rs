@@ -7,6 +7,7 @@ mod line;
 mod paged_map;
 mod paged_queue;
 mod records;
+mod rising_map;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

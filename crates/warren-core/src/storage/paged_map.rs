@@ -7,13 +7,14 @@ use std::collections::BTreeMap;
 use warren_format::{Convert, DecodeError, state};
 use warren_kv::Keyspace;
 
+use super::rising_map::RisingMap;
 use super::{Disk, Encoder, count_touch};
 
 /// Reading ahead starts small and doubles, so that many quiet paged maps take little memory and a busy one few seeks. It
 /// starts at one, because a first value that stays, like the message of a blocked key, may have many tombstones behind it.
 const READ_AHEAD: std::ops::RangeInclusive<usize> = 1..=2048;
 
-/// Unstored values take a tree node, however few they are. That adds up when a message goes to many queues.
+/// Unstored values take an allocation of several slots, however few they are. That adds up when a message goes to many queues.
 const NODE_BYTES: usize = 640;
 
 /// A value that a [`PagedMap`] can hold.
@@ -96,7 +97,7 @@ pub(crate) struct PagedMap<V, K: PagedKey = u64> {
     len: u64,
     /// No key is lower. A scan starts here, and so does not cross the tombstones of what was taken before.
     floor: K,
-    unstored: BTreeMap<K, V>,
+    unstored: RisingMap<K, V>,
     /// The lowest of the stored values.
     window: BTreeMap<K, V>,
     /// Every stored value below this key is in the window.
@@ -125,7 +126,7 @@ paged_map_forms!(u64 as PagedMap, Due as PagedMapByTime, u128 as PagedMapByHash)
 
 impl<V: MemorySize, K: PagedKey> PagedMap<V, K> {
     pub fn new(space: Keyspace) -> Self {
-        let (unstored, window) = (BTreeMap::new(), BTreeMap::new());
+        let (unstored, window) = (RisingMap::default(), BTreeMap::new());
         Self { space, len: 0, floor: K::default(), unstored, window, window_end: K::default(), read_ahead: 0 }
     }
 
@@ -143,7 +144,7 @@ impl<V: MemorySize, K: PagedKey> PagedMap<V, K> {
 
     /// The values from a key on that have not been stored yet. It never reads the disk.
     pub fn unstored_from(&self, from: K) -> impl Iterator<Item = (K, &V)> {
-        self.unstored.range(from..).map(|(key, value)| (*key, value))
+        self.unstored.iter_from(from)
     }
 
     fn stored_len(&self) -> usize {
@@ -166,7 +167,7 @@ impl<V: MemorySize, K: PagedKey> PagedMap<V, K> {
     where
         V: Clone,
     {
-        self.unstored.get(&key).or_else(|| self.window.get(&key)).cloned().or_else(|| self.get_stored(key, disk))
+        self.unstored.get(key).or_else(|| self.window.get(&key)).cloned().or_else(|| self.get_stored(key, disk))
     }
 
     fn get_stored(&self, key: K, disk: &Disk) -> Option<V> {
@@ -191,7 +192,7 @@ impl<V: MemorySize, K: PagedKey> PagedMap<V, K> {
     }
 
     fn remove_from_memory(&mut self, key: K, disk: &mut Disk) -> Option<V> {
-        let value = match self.unstored.remove(&key) {
+        let value = match self.unstored.remove(key) {
             Some(value) => {
                 self.count_removal(key);
                 if self.unstored.is_empty() {
@@ -222,7 +223,7 @@ impl<V: MemorySize, K: PagedKey> PagedMap<V, K> {
         while self.window.is_empty() && self.stored_len() > 0 {
             self.extend_window(disk);
         }
-        let lowest = self.window.first_key_value().into_iter().chain(self.unstored.first_key_value());
+        let lowest = self.window.first_key_value().into_iter().chain(self.unstored.first());
         let (key, value) = lowest.min_by_key(|(key, _)| **key)?;
         self.floor = *key;
         Some((*key, value))
@@ -260,7 +261,8 @@ impl<V: MemorySize, K: PagedKey> PagedMap<V, K> {
             let live = scanned.iter().filter(|(item, _)| !disk.removed.contains(&self.space.key(*item)));
             found.extend(live.map(|(item, bytes)| (K::from_item(*item), disk.decode(self.space.key(*item), bytes))));
         }
-        found.extend(self.unstored.range(from..=last).take(limit).map(|(key, value)| (*key, value.clone())));
+        let unstored = self.unstored.iter_from(from).take_while(|(key, _)| *key <= last);
+        found.extend(unstored.take(limit).map(|(key, value)| (key, value.clone())));
         found.sort_unstable_by_key(|(key, _)| *key);
         found.truncate(limit);
         found
@@ -285,7 +287,7 @@ impl<V: MemorySize, K: PagedKey> PagedMap<V, K> {
     }
 
     pub fn store(&mut self, encoder: &mut Encoder) {
-        for (key, value) in std::mem::take(&mut self.unstored) {
+        for (key, value) in std::mem::take(&mut self.unstored).into_pairs() {
             encoder.put(self.space.key(key.to_item()), &value);
         }
         (self.window, self.window_end, self.read_ahead) = (BTreeMap::new(), K::default(), 0);

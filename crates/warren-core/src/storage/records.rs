@@ -1,8 +1,9 @@
 //! A map that lives in memory whole, and remembers which of its values have yet to be stored.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::ops::{Bound, Index, IndexMut, RangeBounds};
 
+use hashlink::DefaultHashBuilder;
 use warren_format::Convert;
 use warren_kv::Keyspace;
 
@@ -25,7 +26,10 @@ struct Tracked<V> {
 
 /// All the records of one kind, by their ids.
 pub(crate) struct Records<K, V> {
-    all: BTreeMap<K, Box<Tracked<V>>>,
+    /// Each message takes dozens of lookups, which a tree makes slower as clients and queues are added.
+    #[expect(clippy::disallowed_types, reason = "it is never iterated: `ids` has the order")]
+    all: std::collections::HashMap<K, Box<Tracked<V>>, DefaultHashBuilder>,
+    ids: BTreeSet<K>,
     changed: Vec<K>,
 }
 
@@ -35,7 +39,8 @@ impl<K: RecordId, V: Record> Records<K, V> {
             let value = disk.decode(V::SPACE.key(item), &bytes);
             (K::from_item(item), Box::new(Tracked { value, changed: false, stored: true }))
         });
-        Self { all: stored.collect(), changed: Vec::new() }
+        let stored = Vec::from_iter(stored);
+        Self { ids: stored.iter().map(|(id, _)| *id).collect(), all: stored.into_iter().collect(), changed: Vec::new() }
     }
 
     pub fn len(&self) -> usize {
@@ -67,6 +72,7 @@ impl<K: RecordId, V: Record> Records<K, V> {
     pub fn insert(&mut self, id: K, value: V) {
         count_touch();
         self.all.insert(id, Box::new(Tracked { value, changed: true, stored: false }));
+        self.ids.insert(id);
         self.changed.push(id);
     }
 
@@ -74,6 +80,7 @@ impl<K: RecordId, V: Record> Records<K, V> {
     pub fn remove(&mut self, id: K, disk: &mut Disk) -> Option<V> {
         count_touch();
         let tracked = self.all.remove(&id)?;
+        self.ids.remove(&id);
         if tracked.stored {
             disk.removed.insert(V::SPACE.key(id.to_item()));
         }
@@ -85,7 +92,7 @@ impl<K: RecordId, V: Record> Records<K, V> {
     }
 
     pub fn range(&self, ids: impl RangeBounds<K>) -> impl Iterator<Item = (K, &V)> {
-        self.all.range(ids).inspect(|_| count_touch()).map(|(id, tracked)| (*id, &tracked.value))
+        self.ids.range(ids).map(|id| (*id, &self[*id]))
     }
 
     /// The records whose ids are above `last`.
