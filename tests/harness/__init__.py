@@ -27,11 +27,12 @@ Fixtures and test data
     issuer            An OpenID issuer and a Kubernetes API server on loopback, which sign tokens.
     groups            Finds the nodes of a virtual host, and waits for moves.
     links             Virtual hosts to join with shovels and federation, and far sides that do not work.
-    rabbitmq          A real RabbitMQ node, to link with and to migrate from.
+    rabbitmq          Real RabbitMQ nodes, to link with, to migrate from and to measure.
 
 Faults and upgrades
     entries           Follows a node's log entries, to strike in the middle of long work and to check their size.
     file_damage       Damages a node's files.
+    slow_syncs        Makes a process's fsyncs take longer, or hang.
     snapshot_relay    Catches a snapshot, or a large request, on its way to a node.
     cluster_versions  Reads and switches the version of a cluster.
     builds            Moves nodes between the first release and this build.

@@ -36,12 +36,13 @@ class RabbitMQ:
     """It keeps its ports and its data, which is in `directory`, from one start to the next.
 
     `plugins` names further ones, without their `rabbitmq_`. `settings` are further lines of rabbitmq.conf, as a dict.
+    `env` is added to its environment. `joins` is a running node, with which this one forms a cluster.
     The `with` block starts the node, and ends it. `host` and `ports` are as a Warren node's, so the clients take it.
     """
 
     host = LOOPBACK
 
-    def __init__(self, directory, plugins=(), settings=None):
+    def __init__(self, directory, plugins=(), settings=None, env=None, joins=None):
         if not SERVER.exists():
             missing = "there is no RabbitMQ: run scripts/install-rabbitmq.sh"
             pytest.fail(missing) if os.environ.get("CI") == "true" else pytest.skip(missing)
@@ -52,7 +53,12 @@ class RabbitMQ:
         self.ports = SimpleNamespace(amqp=self.amqp_port, http=self.http_port)
         self.amqp_url = f"amqp://guest:guest@{LOOPBACK}:{self.amqp_port}/%2F"
         self.http_url = f"http://{LOOPBACK}:{self.http_port}"
-        self._epmd_port = free_port()
+        self._name = f"rabbit-{self.amqp_port}@localhost"
+        self._joins = joins
+        # The nodes of a cluster find each other through one epmd, and share the cookie in one home directory.
+        self._epmd_port = joins._epmd_port if joins else free_port()
+        self._home = joins._home if joins else self.directory
+        self._env = env or {}
         self._distribution_port = free_port()
         self._plugins = [*PLUGINS, *plugins]
         self._settings = settings or {}
@@ -73,7 +79,8 @@ class RabbitMQ:
         self._write_settings()
         try:
             # Erlang's name server. If none listens, the node starts one as a daemon, which would outlive it.
-            self._launch(PREFIX / "bin/epmd", "-address", LOOPBACK, "-port", str(self._epmd_port))
+            if not self._joins:
+                self._launch(PREFIX / "bin/epmd", "-address", LOOPBACK, "-port", str(self._epmd_port))
             wait_until(lambda: _listens(self._epmd_port), "epmd to listen")
             self._launch(SERVER)
             wait_until(self._is_ready, "RabbitMQ to be ready", START_TIMEOUT_S, interval_s=0.2)
@@ -106,6 +113,12 @@ class RabbitMQ:
             "log.file": "false",
             **self._settings,
         }
+        if self._joins:
+            settings |= {
+                "cluster_formation.peer_discovery_backend": "classic_config",
+                "cluster_formation.classic_config.nodes.1": self._joins._name,
+                "cluster_formation.classic_config.nodes.2": self._name,
+            }
         self.directory.mkdir(parents=True, exist_ok=True)
         (self.directory / "rabbitmq.conf").write_text("".join(f"{key} = {value}\n" for key, value in settings.items()))
         plugins = ", ".join(f"rabbitmq_{name}" for name in self._plugins)
@@ -115,10 +128,10 @@ class RabbitMQ:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("RABBITMQ_", "ERL_"))}
         own = {
             "PATH": f"{PREFIX / 'bin'}{os.pathsep}{os.environ['PATH']}",
-            "HOME": self.directory,
+            "HOME": self._home,
             "ERL_EPMD_ADDRESS": LOOPBACK,
             "ERL_EPMD_PORT": self._epmd_port,
-            "RABBITMQ_NODENAME": f"rabbit-{self.amqp_port}@localhost",
+            "RABBITMQ_NODENAME": self._name,
             "RABBITMQ_DIST_PORT": self._distribution_port,
             "RABBITMQ_CONFIG_FILE": self.directory / "rabbitmq.conf",
             "RABBITMQ_ENABLED_PLUGINS_FILE": self.directory / "enabled_plugins",
@@ -126,6 +139,7 @@ class RabbitMQ:
             "RABBITMQ_LOG_BASE": self.directory,
             # Idle schedulers sleep at once, and leave the cores to the nodes of Warren.
             "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "+sbwt none +sbwtdcpu none +sbwtdio none",
+            **self._env,
         }
         with self.log_path.open("ab") as log:
             process = subprocess.Popen(
@@ -147,3 +161,16 @@ class RabbitMQ:
             return _listens(self.amqp_port) and Http(self).status("overview") == http.client.OK
         except (OSError, http.client.HTTPException):
             return False
+
+
+@contextlib.contextmanager
+def rabbitmq_cluster(directory, size, **options):
+    """So many running nodes in one cluster. `options` are those of each `RabbitMQ`."""
+    with contextlib.ExitStack() as stack:
+        first = stack.enter_context(RabbitMQ(directory / "rabbit-1", **options))
+        others = [
+            stack.enter_context(RabbitMQ(directory / f"rabbit-{number}", joins=first, **options))
+            for number in range(2, size + 1)
+        ]
+        wait_until(lambda: sum(node["running"] for node in Http(first).get("nodes")) == size, "RabbitMQ's cluster")
+        yield [first, *others]

@@ -1,10 +1,13 @@
 """`warren bench` counts what really went through the broker, and leaves nothing behind. No speed is asserted."""
 
+import json
 import signal
+import subprocess
+import sys
 
 import pytest
 
-from harness.cluster import wait_until
+from harness.cluster import REPOSITORY, wait_until
 from harness.http_client import Http
 from harness.programs import CommandLine
 from harness.rabbitmq import RabbitMQ
@@ -12,6 +15,17 @@ from harness.rabbitmq import RabbitMQ
 RECEIVED = "rabbitmq_global_messages_received_total"
 # Many times the prefetch, so that a reader must ack to get it all.
 STREAM = ["--queue-type=stream", "--messages=300", "--prefetch=20"]
+# The messages that a round of each habit publishes.
+HABITS = {
+    "connect-publish-close": 1,
+    "open-channel": 0,
+    "redeclare": 0,
+    "temporary-queue": 0,
+    "poll-empty": 0,
+    "rpc-direct": 2,
+    "rpc-queue": 2,
+    "confirm": 1,
+}
 
 
 @pytest.fixture
@@ -145,6 +159,50 @@ def test_over_amqp10_it_keeps_to_rabbitmqs_flow_control(cluster, rabbit, rate, o
     assert Http(rabbit).get("queues") == []
 
 
+def test_each_habit_does_its_rounds_and_leaves_nothing(cluster, warren, amqp_option):
+    def totals():
+        return [sum(n.metric(series) for n in cluster.nodes) for series in (RECEIVED, "rabbitmq_queues_created_total")]
+
+    received, queues = totals()
+    rows = warren.json("bench", amqp_option, "--habit=all", "--rounds=5", "--seconds=60")
+    assert [(row["habit"], row["rounds"]) for row in rows] == [(habit, 5) for habit in HABITS]
+    assert all(0 < row["p50_ms"] <= row["p99_ms"] for row in rows)
+    # A queue for each habit, five temporary ones, and one for replies.
+    assert totals() == [received + 5 * sum(HABITS.values()), queues + len(HABITS) + 5 + 1]
+    assert warren.json("queue", "list") == []
+    assert not [exchange for exchange in warren.json("exchange", "list") if "bench" in exchange["name"]]
+
+
+def test_the_habits_run_on_rabbitmq(cluster, rabbit):
+    options = [f"--amqp={rabbit.host}:{rabbit.ports.amqp}", "--habit=all", "--rounds=3", "--seconds=60"]
+    rows = CommandLine(cluster.nodes[0]).json("bench", *options)
+    assert [(row["habit"], row["rounds"]) for row in rows] == [(habit, 3) for habit in HABITS]
+    assert Http(rabbit).get("queues") == []
+
+
+def test_only_the_chosen_habits_run_and_each_once(warren, amqp_option):
+    rows = warren.json("bench", amqp_option, "--habit=confirm", "--habit=redeclare", "--habit=confirm", "--rounds=1")
+    assert [row["habit"] for row in rows] == ["redeclare", "confirm"]
+
+
+def test_an_interrupted_habit_leaves_nothing(warren, amqp_option):
+    with warren.start("bench", amqp_option, "--habit=rpc-queue", "--seconds=60", "--rounds=10000000") as bench:
+        try:
+            wait_until(lambda: len(warren.json("queue", "list")) == 2, "the queues of requests and replies")
+        finally:
+            bench.send_signal(signal.SIGINT)
+    wait_until(lambda: warren.json("queue", "list") == [], "the queues to go")
+
+
+def test_the_script_gives_one_line_of_figures_for_several_runs():
+    options = ["one-at-a-time", "--seconds=1", "--runs=2", "--fsync-ms=1"]
+    output = subprocess.check_output([sys.executable, REPOSITORY / "scripts/benchmark.py", *options])
+    figures = json.loads(output)
+    assert figures["scenario"] == "one-at-a-time"
+    assert figures["confirmed"] == figures["delivered"] > 0
+    assert len(figures["peak_memory_mib_by_half"]) == 2
+
+
 def test_a_wrong_use_or_login_is_named(warren, amqp_option):
     assert "--consumers" in warren.error(1, "bench", "--queues=2")
     assert "multiple" in warren.error(1, "bench", "--queue-type=stream", "--queues=2", "--consumers=3")
@@ -154,3 +212,9 @@ def test_a_wrong_use_or_login_is_named(warren, amqp_option):
     assert "ACCESS_REFUSED" in warren.error(1, "bench", amqp_option, password="wrong")
     assert "refused the login" in warren.error(1, "bench", amqp_option, "--amqp-version=1.0", password="wrong")
     assert "--amqp <" in warren.error(2, "bench", "--amqp-version=1.0")
+    assert "--amqp <" in warren.error(2, "bench", "--habit=all")
+    assert "poll-empty" in warren.error(2, "bench", amqp_option, "--habit=poll")
+    assert "--size" in warren.error(2, "bench", amqp_option, "--habit=all", "--size=16")
+    assert "--habit" in warren.error(2, "bench", amqp_option, "--rounds=5")
+    assert "0-9-1" in warren.error(1, "bench", amqp_option, "--habit=all", "--amqp-version=1.0")
+    assert "ACCESS_REFUSED" in warren.error(1, "bench", amqp_option, "--habit=all", password="wrong")

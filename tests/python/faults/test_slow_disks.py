@@ -1,7 +1,6 @@
 """Slow is not dead: disks that stall or hang, and a message that takes a while."""
 
 import contextlib
-import subprocess
 import time
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import pytest
 from harness.amqp_channels import amqp_channel
 from harness.cluster import wait_until
 from harness.queue_contents import PERSISTENT, assert_holds, fill, message, messages
+from harness.slow_syncs import build_slow_syncs
 
 STALL_S = 5
 SHORT_LOG = {"WARREN__STORAGE__CHECKPOINT_INTERVAL": "256 KiB", "WARREN__STORAGE__LOG_RETENTION": "512 KiB"}
@@ -17,9 +17,7 @@ SHORT_LOG = {"WARREN__STORAGE__CHECKPOINT_INTERVAL": "256 KiB", "WARREN__STORAGE
 
 @pytest.fixture(scope="module")
 def shim(tmp_path_factory):
-    library = tmp_path_factory.mktemp("shim") / "hold_syncs.so"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("hold_syncs.c")], check=True)
-    return library
+    return build_slow_syncs(tmp_path_factory.mktemp("shim"))
 
 
 @pytest.fixture

@@ -156,7 +156,7 @@ async fn publish(client: Client, load: Arc<Load>, index: usize) -> Result<()> {
             ensure!(next? == Outcome::Routed, "the broker refused a message");
             confirms.pop_front();
             confirmed += 1;
-            outcome = confirms.front_mut().and_then(|confirm| tokio::task::unconstrained(confirm).now_or_never());
+            outcome = confirms.front_mut().and_then(|confirm| confirm.now_or_never());
         }
         pacer.confirm(0..=confirmed);
     }
@@ -172,9 +172,15 @@ async fn read(mut messages: Reader, load: Arc<Load>) -> Result<()> {
 }
 
 async fn consume(mut deliveries: Consumer, load: Arc<Load>) -> Result<()> {
-    while let Some(delivery) = deliveries.try_next().await? {
-        load.delivered(&delivery.message.body, load.now_us());
-        delivery.ack();
+    while let Some(first) = deliveries.try_next().await? {
+        // As over AMQP, the clock is read once for all that has come together.
+        let now_us = load.now_us();
+        let mut next = Some(first);
+        while let Some(delivery) = next {
+            load.delivered(&delivery.message.body, now_us);
+            delivery.ack();
+            next = deliveries.try_next().now_or_never().transpose()?.flatten();
+        }
     }
     Ok(())
 }

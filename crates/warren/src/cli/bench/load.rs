@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep_until};
 use warren_core::message::{Table, Value};
 
 use super::quiet::NOISY_KEY;
-use super::{Bench, Routing, per_second};
+use super::{Bench, Routing, per_second, unique_name};
 
 /// Bodies are cut from this much noise, so that they do not compress.
 const NOISE_BYTES: usize = 4 << 20;
@@ -87,7 +87,7 @@ impl Load {
     pub fn new(options: Bench) -> Self {
         let mut noise = vec![0; NOISE_BYTES + options.size as usize];
         rand::fill(&mut noise[..]);
-        let name = format!("bench-{:08x}", rand::random::<u32>());
+        let name = unique_name();
         Self { options, name, noise, began: OnceLock::new(), confirms: Score::new(), deliveries: Score::new() }
     }
 

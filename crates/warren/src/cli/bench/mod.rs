@@ -1,4 +1,5 @@
-//! `warren bench`: publishers and consumers that run for a while, on queues that it makes and then deletes.
+//! `warren bench`: publishers and consumers that run for a while, or habits that are timed round by round, on queues
+//! that it makes and then deletes.
 
 mod amqp;
 mod amqp10;
@@ -23,6 +24,7 @@ use tokio::time::{Instant, sleep};
 use super::durations;
 use super::output::{Report, progress};
 use super::remote::Remote;
+use amqp::habits;
 use load::Load;
 use quiet::Probe;
 use reader_thread::ReaderThread;
@@ -126,6 +128,17 @@ pub struct Bench {
     /// First open this many connections that do nothing.
     #[arg(long, default_value_t = 0, requires = "amqp")]
     idle_connections: u32,
+    /// Instead of a load: time what an application does one call at a time, over AMQP 0-9-1 to the first of --amqp.
+    /// May be repeated. Each habit runs for --seconds or --rounds, whichever ends first.
+    #[arg(long, value_name = "NAME", value_parser = habits::names(), requires = "amqp", conflicts_with_all = [
+        "publishers", "consumers", "queues", "queue_type", "routing", "size", "window", "prefetch", "rate", "delay",
+        "messages", "backlog", "no_drain", "keep", "keys", "key_concurrency", "quiet_key_behind", "idle_queues",
+        "idle_bindings", "idle_connections",
+    ])]
+    habit: Vec<String>,
+    /// The most rounds of each habit.
+    #[arg(long, default_value_t = 10_000, requires = "habit", value_parser = value_parser!(u32).range(1..=10_000_000))]
+    rounds: u32,
 }
 
 /// Runs the benchmark over one protocol. An index picks a node and a queue.
@@ -145,6 +158,10 @@ impl Bench {
     }
 
     pub async fn run(self, remote: &Remote) -> Result<Report> {
+        if !self.habit.is_empty() {
+            ensure!(matches!(self.amqp_version, AmqpVersion::V091), "--habit needs --amqp-version 0-9-1");
+            return habits::measure(&self, remote).await;
+        }
         let Self { queues, consumers, .. } = self;
         ensure!(consumers == 0 || queues <= consumers, "each of the {queues} queues needs one of --consumers");
         ensure!(
@@ -250,6 +267,11 @@ async fn connect_consumer(
             connected => return connected,
         }
     }
+}
+
+/// A name for what a run makes, which no other run has.
+fn unique_name() -> String {
+    format!("bench-{:08x}", rand::random::<u32>())
 }
 
 fn per_second(count: u64, time: Duration) -> Json {

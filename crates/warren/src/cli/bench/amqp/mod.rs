@@ -1,5 +1,6 @@
 //! The benchmark over AMQP 0-9-1.
 
+pub mod habits;
 mod wire;
 
 use std::sync::Arc;

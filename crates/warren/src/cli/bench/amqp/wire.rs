@@ -3,12 +3,14 @@
 use anyhow::{Result, anyhow, bail};
 use bytes::Bytes;
 use warren_amqp::codec::{Frame, FrameKind, LongBytes, Method, PROTOCOL_HEADER, write_content, write_method};
-use warren_core::message::{Table, Value};
+use warren_core::message::{Properties, Table, Value};
 
 use crate::cli::bench::socket::{REPLY_READ_BYTES, Socket};
 
 const FRAME_BYTES: u32 = 131_072;
 const CHANNEL: u16 = 1;
+/// The class, the weight and the body's size, which a content header has before the properties.
+const BEFORE_PROPERTIES_BYTES: usize = 12;
 
 /// A minimal AMQP connection with one channel.
 pub struct Wire {
@@ -39,7 +41,19 @@ impl Wire {
         .await?;
         wire.send(&Method::ConnectionTuneOk { channel_max: CHANNEL, frame_max: FRAME_BYTES, heartbeat: 0 });
         wire.call(&Method::ConnectionOpen { vhost: vhost.into(), reserved: "".into(), reserved_flag: false }).await?;
-        wire.call(&Method::ChannelOpen { reserved: "".into() }).await.map(|()| wire)
+        wire.open_channel().await.map(|()| wire)
+    }
+
+    pub async fn open_channel(&mut self) -> Result<()> {
+        self.call(&Method::ChannelOpen { reserved: "".into() }).await
+    }
+
+    pub async fn close_channel(&mut self) -> Result<()> {
+        self.call(&Method::ChannelClose { code: 200, text: Default::default(), class: 0, method: 0 }).await
+    }
+
+    pub async fn close(mut self) -> Result<()> {
+        self.call(&Method::ConnectionClose { code: 200, text: Default::default(), class: 0, method: 0 }).await
     }
 
     pub fn send(&mut self, method: &Method) {
@@ -64,12 +78,7 @@ impl Wire {
         while let Some(Frame { kind, payload, .. }) = Frame::take(&mut self.socket.input, FRAME_BYTES)? {
             match kind {
                 FrameKind::Body => return Ok(Some(Received::Body(payload))),
-                FrameKind::Method => match Method::decode(payload).map_err(|error| anyhow!("{error:?}"))? {
-                    Method::ConnectionClose { text, .. } | Method::ChannelClose { text, .. } => {
-                        bail!("the broker said: {}", String::from_utf8_lossy(&text.0))
-                    }
-                    method => return Ok(Some(Received::Method(method))),
-                },
+                FrameKind::Method => return Ok(Some(Received::Method(decode_unless_close(payload)?))),
                 FrameKind::Header | FrameKind::Heartbeat => {}
             }
         }
@@ -86,19 +95,51 @@ impl Wire {
         }
     }
 
-    async fn reply(&mut self) -> Result<()> {
+    /// Waits for a message whose body is one frame, and returns its properties.
+    pub async fn next_message(&mut self) -> Result<Properties> {
+        let mut properties = Bytes::new();
+        loop {
+            while let Some(Frame { kind, payload, .. }) = Frame::take(&mut self.socket.input, FRAME_BYTES)? {
+                match kind {
+                    FrameKind::Method => drop(decode_unless_close(payload)?),
+                    FrameKind::Header => properties = payload.slice(BEFORE_PROPERTIES_BYTES.min(payload.len())..),
+                    FrameKind::Body => return Properties::decode(properties).map_err(|error| anyhow!("{error}")),
+                    FrameKind::Heartbeat => {}
+                }
+            }
+            self.read(REPLY_READ_BYTES).await?;
+        }
+    }
+
+    /// Flushes, and waits for the next method. A consumer's cancellation answers nothing, and is skipped.
+    pub async fn reply(&mut self) -> Result<Method> {
         self.flush().await?;
-        self.next().await.map(drop)
+        loop {
+            match self.next().await? {
+                Received::Method(Method::BasicCancel { .. }) | Received::Body(_) => {}
+                Received::Method(method) => return Ok(method),
+            }
+        }
     }
 
     pub async fn call(&mut self, method: &Method) -> Result<()> {
         self.send(method);
-        self.reply().await
+        self.reply().await.map(drop)
     }
 
     /// Sends methods that ask for no reply, and waits until all are done.
     pub async fn send_all(&mut self, methods: impl Iterator<Item = Method>) -> Result<()> {
         methods.for_each(|method| self.send(&method));
         self.call(&Method::BasicQos { prefetch_size: 0, prefetch_count: 0, global: false }).await
+    }
+}
+
+/// Decodes a method. One by which the broker closes the channel or the connection is an error.
+fn decode_unless_close(payload: Bytes) -> Result<Method> {
+    match Method::decode(payload).map_err(|error| anyhow!("{error:?}"))? {
+        Method::ConnectionClose { text, .. } | Method::ChannelClose { text, .. } => {
+            bail!("the broker said: {}", String::from_utf8_lossy(&text.0))
+        }
+        method => Ok(method),
     }
 }
