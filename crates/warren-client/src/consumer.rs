@@ -14,6 +14,7 @@ use warren_proto::consume_request::{Ack, Action, Nack, Start, Stop};
 use warren_proto::{ConsumeRequest, Message};
 
 use crate::Error;
+use crate::mailbox::{self, Mailbox};
 use crate::nodes::{Nodes, Tries};
 
 const ACKS_PER_REQUEST: usize = 1000;
@@ -26,7 +27,7 @@ pub struct Consumer {
     /// The deliveries that have arrived and not yet been taken. The prefetch bounds them.
     batches: mpsc::UnboundedReceiver<Result<Vec<warren_proto::Delivery>, Error>>,
     batch: std::vec::IntoIter<warren_proto::Delivery>,
-    settlements: mpsc::UnboundedSender<Settlement>,
+    settlements: mailbox::Sender<Action>,
     task: JoinHandle<Result<(), Error>>,
 }
 
@@ -39,18 +40,16 @@ pub struct Delivery {
     /// 1 for the first delivery of the message.
     pub attempt: u32,
     ack_id: String,
-    settlements: mpsc::WeakUnboundedSender<Settlement>,
-}
-
-enum Settlement {
-    Ack(String),
-    Nack(Nack),
+    settlements: Arc<Mailbox<Action>>,
 }
 
 impl Delivery {
     /// Says that the message is done with. [`Consumer::close`] waits until the broker knows.
     pub fn ack(self) {
-        self.settle(Settlement::Ack);
+        self.settlements.add(|actions| match actions.last_mut() {
+            Some(Action::Ack(run)) if run.ack_ids.len() < ACKS_PER_REQUEST => run.ack_ids.push(self.ack_id),
+            _ => actions.push(Action::Ack(Ack { ack_ids: vec![self.ack_id] })),
+        });
     }
 
     /// Returns the message to its place in the queue, after the queue's backoff if it has one.
@@ -69,19 +68,14 @@ impl Delivery {
     }
 
     fn nack(self, terms: Nack) {
-        self.settle(|ack_id| Settlement::Nack(Nack { ack_ids: vec![ack_id], ..terms }));
-    }
-
-    fn settle(self, settlement: impl FnOnce(String) -> Settlement) {
-        if let Some(settlements) = self.settlements.upgrade() {
-            settlements.send(settlement(self.ack_id)).ok();
-        }
+        self.settlements.add(|actions| actions.push(Action::Nack(Nack { ack_ids: vec![self.ack_id], ..terms })));
     }
 }
 
 impl Consumer {
     pub(crate) fn start(nodes: Arc<Nodes>, start: Start) -> Self {
-        let ((outbox, batches), (settlements, inbox)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let (outbox, batches) = mpsc::unbounded_channel();
+        let (settlements, inbox) = mailbox::open();
         let task = Task { start, outbox, inbox, stopping: false };
         Self {
             batches,
@@ -104,7 +98,7 @@ impl Stream for Consumer {
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Self::Item>> {
         loop {
             if let Some(warren_proto::Delivery { ack_id, redelivered, message, attempt }) = self.batch.next() {
-                let (message, settlements) = (message.unwrap_or_default(), self.settlements.downgrade());
+                let (message, settlements) = (message.unwrap_or_default(), self.settlements.mailbox().clone());
                 return Poll::Ready(Some(Ok(Delivery { message, redelivered, attempt, ack_id, settlements })));
             }
             match ready!(self.batches.poll_recv(context)?) {
@@ -119,7 +113,7 @@ struct Task {
     start: Start,
     outbox: mpsc::UnboundedSender<Result<Vec<warren_proto::Delivery>, Error>>,
     /// Closes with the consumer.
-    inbox: mpsc::UnboundedReceiver<Settlement>,
+    inbox: mailbox::Receiver<Action>,
     stopping: bool,
 }
 
@@ -141,7 +135,6 @@ impl Task {
         send(Action::Start(self.start.clone()));
         let mut responses =
             tries.node().messaging().consume(UnboundedReceiverStream::new(outgoing)).await?.into_inner();
-        let mut settlements = Vec::new();
         loop {
             tokio::select! {
                 response = responses.message() => match response? {
@@ -152,22 +145,13 @@ impl Task {
                     None if self.stopping => return Ok(()),
                     None => return Err(Error::new(Code::Unavailable, "the broker ended the stream")),
                 },
-                received = self.inbox.recv_many(&mut settlements, ACKS_PER_REQUEST), if !self.stopping => {
-                    self.stopping = received == 0;
-                    merge_acks(settlements.drain(..)).into_iter().chain(self.stopping.then_some(Action::Stop(Stop {}))).for_each(send);
+                settlements = self.inbox.take(), if !self.stopping => {
+                    self.stopping = settlements.is_none();
+                    for action in settlements.unwrap_or_else(|| vec![Action::Stop(Stop {})]) {
+                        send(action);
+                    }
                 }
             }
         }
     }
-}
-
-fn merge_acks(settlements: impl Iterator<Item = Settlement>) -> Vec<Action> {
-    settlements.fold(Vec::new(), |mut merged, settlement| {
-        match (merged.last_mut(), settlement) {
-            (Some(Action::Ack(run)), Settlement::Ack(ack_id)) => run.ack_ids.push(ack_id),
-            (_, Settlement::Ack(ack_id)) => merged.push(Action::Ack(Ack { ack_ids: vec![ack_id] })),
-            (_, Settlement::Nack(nack)) => merged.push(Action::Nack(nack)),
-        }
-        merged
-    })
 }

@@ -21,10 +21,13 @@
 //! Delivery is at least once: a message whose confirm was lost with a node is published again. This crate must not
 //! know the server.
 
+mod confirm;
 mod consumer;
 mod error;
 mod login;
+mod mailbox;
 mod nodes;
+mod publish_codec;
 mod publisher;
 mod reader;
 
@@ -34,10 +37,10 @@ use std::time::Duration;
 
 use tonic::{Response, Status};
 
+pub use confirm::Confirm;
 pub use consumer::{Consumer, Delivery};
 pub use error::Error;
 pub use nodes::Node;
-pub use publisher::Confirm;
 pub use reader::{Reader, ReaderBuilder, StreamMessage, StreamStart};
 pub use tonic::Code;
 pub use tonic::transport::{Certificate, ClientTlsConfig, Identity};

@@ -1,21 +1,27 @@
 //! The nodes that a client knows, and moving from one to the next.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use futures::Stream;
 use tokio::time::{Instant, sleep};
-use tonic::Code;
+use tonic::client::Grpc;
+use tonic::codegen::http::uri::PathAndQuery;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Request, Status, Streaming};
 use warren_proto::admin_client::AdminClient;
 use warren_proto::cluster_client::ClusterClient;
 use warren_proto::definitions_client::DefinitionsClient;
 use warren_proto::diagnostics_client::DiagnosticsClient;
 use warren_proto::links_client::LinksClient;
 use warren_proto::messaging_client::MessagingClient;
+use warren_proto::{PublishRequest, PublishResponse};
 
 use crate::login::{Credentials, Login};
+use crate::publish_codec::PublishCodec;
 use crate::{Builder, Error};
 
 /// The keepalive interval. A node that is frozen or cut off is left within twice this.
@@ -57,6 +63,17 @@ impl Node {
 
     pub fn links(self) -> LinksClient<InterceptedService<Channel, Login>> {
         LinksClient::new(self.0).max_decoding_message_size(RESPONSE_BYTES)
+    }
+
+    /// Calls `PublishStream` with requests that the caller keeps.
+    pub(crate) async fn publish_stream(
+        self,
+        requests: impl Stream<Item = Arc<PublishRequest>> + Send + 'static,
+    ) -> Result<Streaming<PublishResponse>, Status> {
+        let mut grpc = Grpc::new(self.0).max_decoding_message_size(RESPONSE_BYTES);
+        grpc.ready().await.map_err(|error| Status::unknown(format!("Service was not ready: {error}")))?;
+        let path = PathAndQuery::from_static("/warren.v1.Messaging/PublishStream");
+        Ok(grpc.streaming(Request::new(requests), path, PublishCodec).await?.into_inner())
     }
 }
 
