@@ -10,7 +10,7 @@ use warren_broker::memory::{Held, Memory};
 use warren_core::MessageId;
 
 /// Smaller pieces are joined up to this size before they are held, so that their bookkeeping stays small.
-const CHUNK_BYTES: usize = 16 << 10;
+pub(crate) const CHUNK_BYTES: usize = 16 << 10;
 
 /// Bytes in order. All but the last few kilobytes are [`Held`], and so may move to disk.
 pub(crate) struct Chunks {
@@ -103,7 +103,9 @@ impl Chunks {
             self.len = 0;
             return Either::Left(ready(Ok(Bytes::from(std::mem::take(&mut self.tail)))));
         };
-        if self.taken > 0 || first.len() > max {
+        // Joining copies, so a chunk that goes alone is only read.
+        let goes_alone = self.held.get(1).is_none_or(|second| first.len() + second.len() > max);
+        if self.taken > 0 || goes_alone {
             let end = first.len().min(self.taken + max);
             let read = first.read(self.taken..end);
             self.len -= end - self.taken;

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::net::SocketAddr;
+use std::sync::LazyLock;
 use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::Bytes;
 use tonic::Status;
 use warren_broker::Incoming;
-use warren_core::effect::Delivery;
 use warren_core::limits::{DURATION_MS, PROPERTIES_BYTES};
 use warren_core::message::wire::SHORT_MAX;
 use warren_core::message::{Content, Properties, Table, Value};
@@ -17,6 +17,9 @@ use warren_proto::value::Kind;
 
 /// Protobuf parsers stop at 100 messages within one another, and a table takes three.
 const DEPTH: usize = 30;
+
+/// The encoded properties of a message that has none. Many have none, and they skip the conversion.
+static NO_PROPERTIES: LazyLock<Bytes> = LazyLock::new(|| Properties::default().encode());
 
 pub(crate) fn invalid(field: &str, complaint: impl Display) -> Status {
     Status::invalid_argument(format!("{field}: {complaint}"))
@@ -117,9 +120,11 @@ fn properties_from(given: proto::Properties) -> Result<Properties, Status> {
     })
 }
 
-/// Converts a published message. One that has no trace context of its own gets the call's.
-pub(crate) fn incoming(message: proto::Message, trace_context: &[(String, proto::Value)]) -> Result<Incoming, Status> {
-    let mut given = message.properties.map(|given| *given).unwrap_or_default();
+/// A published message's properties, and their encoding.
+fn incoming_properties(
+    mut given: proto::Properties,
+    trace_context: &[(String, proto::Value)],
+) -> Result<(Properties, Bytes), Status> {
     if !given.headers.contains_key("traceparent") {
         given.headers.extend(trace_context.iter().cloned());
     }
@@ -137,6 +142,15 @@ pub(crate) fn incoming(message: proto::Message, trace_context: &[(String, proto:
             format!("take {} bytes, and may take at most {PROPERTIES_BYTES}", encoded_properties.len()),
         ));
     }
+    Ok((properties, encoded_properties))
+}
+
+/// Converts a published message. One that has no trace context of its own gets the call's.
+pub(crate) fn incoming(message: proto::Message, trace_context: &[(String, proto::Value)]) -> Result<Incoming, Status> {
+    let (properties, encoded_properties) = match message.properties {
+        None if trace_context.is_empty() => (Properties::default(), NO_PROPERTIES.clone()),
+        given => incoming_properties(given.map(|given| *given).unwrap_or_default(), trace_context)?,
+    };
     let exchange = name("exchange", &message.exchange)?;
     let routing_key = short("routing_key", &message.routing_key)?;
     Ok(Incoming { exchange, routing_key, properties, encoded_properties, body: message.body, mandatory: false })
@@ -235,12 +249,16 @@ pub(crate) fn table_to(table: &Table) -> BTreeMap<String, proto::Value> {
     Exporter::default().table(table, 1)
 }
 
+pub(crate) fn properties_to(encoded: Bytes) -> proto::Properties {
+    if encoded == *NO_PROPERTIES { proto::Properties::default() } else { Exporter::default().properties(encoded) }
+}
+
 pub(crate) fn message_to(content: &Content, properties: Bytes) -> Option<proto::Message> {
     Some(proto::Message {
         exchange: content.exchange.to_string(),
         routing_key: String::from_utf8_lossy(&content.routing_key).into_owned(),
         body: content.body.clone(),
-        properties: Some(Exporter::default().properties(properties).into()),
+        properties: Some(properties_to(properties).into()),
         delay: None,
     })
 }
@@ -251,19 +269,4 @@ pub(crate) fn time_to(unix_ms: u64) -> prost_types::Timestamp {
 
 pub(crate) fn address_to(address: SocketAddr) -> String {
     SocketAddr::new(address.ip().to_canonical(), address.port()).to_string()
-}
-
-/// The offset is a field here, and so not among the headers as it is over AMQP.
-pub(crate) fn stream_message_to(content: &Content, offset: u64) -> proto::StreamMessage {
-    proto::StreamMessage { offset, message: message_to(content, content.encoded_amqp091_properties(None)) }
-}
-
-pub(crate) fn delivery_to(delivery: &Delivery, ack_id: String) -> proto::Delivery {
-    let properties = delivery.encoded_amqp091_properties();
-    proto::Delivery {
-        ack_id,
-        redelivered: delivery.returns > 0,
-        message: message_to(&delivery.content, properties),
-        attempt: delivery.returns.saturating_add(1),
-    }
 }

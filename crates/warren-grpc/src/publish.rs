@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use axum::http::HeaderMap;
 use bytes::Bytes;
 use prost::Message as _;
+use prost::encoding::{WireType, decode_key, decode_varint};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tonic::Status;
@@ -35,6 +36,9 @@ const MESSAGE_OVERHEAD_BYTES: usize = 256;
 /// How many of a request's messages are kept from their check. The rest are decoded again, because a prepared message
 /// can be a hundred times the size of an encoded one.
 const KEPT_MESSAGES: usize = 2048;
+/// A request within both of these is outlined in well under a [`TURN`], and so needs no other thread.
+const QUICK_OUTLINE_BYTES: usize = 1 << 20;
+const QUICK_OUTLINE_FIELDS: usize = 4096;
 /// How long a request is worked on before other tasks get a turn.
 const TURN: Duration = Duration::from_millis(2);
 /// How long a request keeps its room while its session is held back. Other clients may be waiting for that room.
@@ -64,6 +68,22 @@ struct Outline {
 }
 
 impl Outline {
+    /// Whether a request has few enough fields to be read at once. Its messages are skipped, whatever is in them.
+    fn is_quick_to_read(mut encoded: &[u8]) -> bool {
+        if encoded.len() > QUICK_OUTLINE_BYTES {
+            return false;
+        }
+        for _ in 0..QUICK_OUTLINE_FIELDS {
+            let Ok((_, WireType::LengthDelimited)) = decode_key(&mut encoded) else { return false };
+            match decode_varint(&mut encoded).ok().and_then(|len| encoded.get(usize::try_from(len).ok()?..)) {
+                Some([]) => return true,
+                Some(rest) => encoded = rest,
+                None => return false,
+            }
+        }
+        false
+    }
+
     fn read(encoded: Bytes) -> Result<Self, Status> {
         warren_proto::check_field_count::<PublishRequest>(&encoded)?;
         let outline: Self = parse(encoded)?;
@@ -83,7 +103,12 @@ struct Batch {
 impl Batch {
     async fn load(request: Encoded, reservation: Option<Reservation>) -> Result<Self, Status> {
         let bytes = request.chunks.join().await.map_err(unreadable)?;
-        Ok(Self { outline: decode_with(bytes, Outline::read).await?, reservation })
+        let outline = if Outline::is_quick_to_read(&bytes) {
+            Outline::read(bytes)
+        } else {
+            decode_with(bytes, Outline::read).await
+        };
+        Ok(Self { outline: outline?, reservation })
     }
 
     /// Waits for room at a time when no alarm blocks the request. An alarm may last, so no room is kept through one.
@@ -433,4 +458,19 @@ fn result_to(outcome: Outcome) -> PublishResult {
         Outcome::Refused => publish_result::Outcome::Refused,
     };
     PublishResult { outcome: outcome.into(), duplicate }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_whole_request_of_few_messages_is_outlined_at_once() {
+        let request =
+            |count, size| Outline { vhost: "/".into(), messages: vec![vec![0; size].into(); count] }.encode_to_vec();
+        assert!(Outline::is_quick_to_read(&request(500, 1024)));
+        assert!(!Outline::is_quick_to_read(&request(500, 1024)[..200_000]));
+        assert!(!Outline::is_quick_to_read(&request(QUICK_OUTLINE_FIELDS, 0)));
+        assert!(!Outline::is_quick_to_read(&request(1, QUICK_OUTLINE_BYTES)));
+    }
 }
