@@ -26,6 +26,11 @@ impl Contact {
         *self.heard.lock() = Some((leader, Instant::now()));
     }
 
+    /// The leader whose heartbeat or entries came last, and when.
+    pub fn last_heard(&self) -> Option<(RaftId, Instant)> {
+        *self.heard.lock()
+    }
+
     pub fn mark_in_step(&self, at: Instant) {
         let mut in_step_at = self.in_step_at.lock();
         *in_step_at = in_step_at.max(Some(at));

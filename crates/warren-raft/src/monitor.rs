@@ -3,12 +3,14 @@
 //! and compare their results.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 use warren_format::Convert;
 use warren_format::peer::{Greeting, ReplicaStatus};
@@ -20,6 +22,9 @@ use crate::{CallError, Node, Stop};
 
 const INTERVAL: Duration = Duration::from_millis(200);
 const OUTSIDER_INTERVAL: Duration = Duration::from_secs(5);
+/// The pauses between the polls of a node whose connection has just broken. A process that is ending may still accept
+/// a connection, and what it has sent may be read after the first refusal.
+const PAUSES_AFTER_BREAK_MS: [u64; 6] = [2, 4, 8, 16, 32, 64];
 
 impl Node {
     /// The answer to a peer's monitor.
@@ -68,8 +73,34 @@ impl Node {
         }
     }
 
-    /// Keeps polling one node. Returns its number once it is no longer of interest.
+    /// Monitors one node. Returns its number once it is no longer of interest.
     async fn watch(&self, node: NodeId) -> NodeId {
+        let poll_now = Notify::new();
+        tokio::select! {
+            biased;
+            () = self.keep_polling(node, &poll_now) => {}
+            never = self.watch_connection(node, &poll_now) => match never {},
+        }
+        self.forget(node);
+        node
+    }
+
+    /// Has a node polled as soon as the connection to it breaks, whether or not any group has traffic.
+    async fn watch_connection(&self, node: NodeId, poll_now: &Notify) -> Infallible {
+        loop {
+            self.shared.beat(INTERVAL).await;
+            let answers = self.catalog.statuses.lock().get(&node).is_some_and(|known| known.current().is_some());
+            let Some(address) = self.shared.address_of(node).filter(|_| answers) else { continue };
+            self.shared.config.peers.idle_call(&address).await;
+            for pause_ms in PAUSES_AFTER_BREAK_MS {
+                poll_now.notify_one();
+                sleep(Duration::from_millis(pause_ms)).await;
+            }
+        }
+    }
+
+    /// Polls one node for as long as it is of interest.
+    async fn keep_polling(&self, node: NodeId, poll_now: &Notify) {
         while let Some(address) = self.shared.address_of(node) {
             let asked_at = Instant::now();
             let furthest = self.furthest_applied();
@@ -93,6 +124,7 @@ impl Node {
                 Ok(Report { node, replicas }) => (Ok(node), Ok(replicas)),
                 Err(error) => (Err(error.clone()), Err(error)),
             };
+            self.note_if_gone(node, asked_at, &status);
             self.catalog.observe(node, asked_at, status);
             self.observe_replicas(node, asked_at, replicas);
             self.check_witnesses_asked();
@@ -101,10 +133,22 @@ impl Node {
                 biased;
                 _ = self.shared.beat(pause) => {}
                 () = self.shared.hurry.notified() => {}
+                () = poll_now.notified() => {}
             }
         }
-        self.forget(node);
-        node
+    }
+
+    /// Records evidence that a node's process has ended: its port refuses connections, or it has had a new disk.
+    fn note_if_gone(&self, node: NodeId, asked_at: Instant, answer: &Result<crate::Status, CallError>) {
+        let known_id = || Some(self.catalog.statuses.lock().get(&node)?.status.as_ref()?.1.identity.raft_id);
+        let at = match answer {
+            Err(CallError::Refused) => asked_at,
+            Ok(status) if known_id().is_some_and(|id| id != status.identity.raft_id) => Instant::now(),
+            _ => return,
+        };
+        self.shared.gone_at.send_modify(|gone_at| {
+            gone_at.insert(node, at);
+        });
     }
 
     /// The most entries that any replica of each group is known to have applied.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until};
 use warren_ids::{GroupId, NodeId};
 use warren_store::{Disk, Identity, StateDisk, Volume};
@@ -72,6 +72,8 @@ pub(crate) struct NodeShared {
     pub addresses: Mutex<BTreeMap<NodeId, String>>,
     /// Makes the peer monitor poll the other nodes now.
     pub hurry: Notify,
+    /// When the peer monitor last had evidence that each node's process had ended.
+    pub gone_at: watch::Sender<BTreeMap<NodeId, Instant>>,
     pub scrubbed: Mutex<ScrubReport>,
     /// Held while a new replica of a data group gets its snapshot.
     pub moving_in: tokio::sync::Mutex<()>,
@@ -120,6 +122,7 @@ impl Node {
             config: Arc::new(config),
             addresses: Mutex::default(),
             hurry: Notify::new(),
+            gone_at: Default::default(),
             scrubbed: Mutex::default(),
             moving_in: Default::default(),
             replica_count: AtomicU64::new(1),
@@ -143,14 +146,14 @@ impl Node {
     /// Does the work of the node and of its replica of the catalog, until it cannot go on.
     pub async fn run(&self) -> Stop {
         tokio::select! {
-                    biased;
-                    stop = self.catalog.run() => stop,
-                    stop = self.catalog.join_or_bootstrap() => stop,
-                    stop = self.watch_peers() => stop,
-                    stop = self.scrub() => stop,
-                    never = self.reclaim_logs() => match never {},
-        never = self.call_checkpoints() => match never {},
-                }
+            biased;
+            stop = self.catalog.run() => stop,
+            stop = self.catalog.join_or_bootstrap() => stop,
+            stop = self.watch_peers() => stop,
+            stop = self.scrub() => stop,
+            never = self.reclaim_logs() => match never {},
+            never = self.call_checkpoints() => match never {},
+        }
     }
 
     pub fn catalog(&self) -> &Arc<Replica> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 pub struct Timeouts {
     /// The interval between two heartbeats of the leader.
     pub heartbeat: Duration,
-    /// The shortest election timeout. A follower first waits out the leader's lease, which is the longest, so a dead
+    /// The shortest election timeout. A follower first waits out the leader's lease, which is the longest, so a silent
     /// leader is replaced within three times this. Round trips must stay under half of the lease.
     pub election: Duration,
     /// The silence after which a node counts as lost, and a call to it as failed.

@@ -36,11 +36,12 @@ fn pass_on(handle: &EpochHandle, fed: Fed) -> Option<Ending> {
     handle.mark_fed(up_to);
     for mut entry in entries {
         entry.unpack();
-        let FedEntry { sequence, tally, effects, .. } = entry;
+        let FedEntry { position, sequence, tally, effects, .. } = entry;
         handle.proposer.mark_applied(sequence, 0);
         METRICS.count_entry(tally, &effects);
-        handle.post(effects, sequence);
+        handle.post(effects, sequence, position);
     }
+    handle.mark_posted(up_to);
     None
 }
 
@@ -71,7 +72,9 @@ impl Broker {
                 Some(Ok(Ending::Call)) | None => {}
                 Some(Err(error)) => {
                     tracing::debug!(source = %node, %error, "resuming a feed");
-                    sleep(RETRY).await;
+                    if self.best_source(group, &with_gaps) == Some(node) {
+                        sleep(RETRY).await;
+                    }
                 }
             }
         }

@@ -16,6 +16,7 @@ use warren_format::peer::Call;
 use warren_format::{Version, encode_into};
 
 use super::network::{Link, in_time, reply_from, unreachable};
+use super::probe::skip_known_entries;
 use super::{CallError, Frames, TrafficClass};
 use crate::forms::RaftValue;
 use crate::types::Types;
@@ -93,6 +94,7 @@ impl Link {
     /// the member has acknowledged.
     fn note_reply(&mut self, reply: &Reply) {
         self.reply_times.note_answer();
+        self.has_had_conflict |= matches!(reply, Err(StreamAppendError::Conflict(_)));
         match reply {
             Ok(Some(synced)) => {
                 self.acknowledged = self.acknowledged.max(Some(*synced));
@@ -144,7 +146,10 @@ impl NetStreamAppend<Types> for Link {
     {
         Box::pin(async move {
             // openraft backs off inside its stream, so a call must not be tried before that has yielded.
-            let Some(first) = requests.next().await else { return Ok(stream::empty().boxed()) };
+            let Some(mut first) = requests.next().await else { return Ok(stream::empty().boxed()) };
+            if let Some(known) = self.network.elections.witnessed(self.raft_id).filter(|_| !self.has_had_conflict) {
+                skip_known_entries(&mut first, known);
+            }
             // The transport may keep a stream after its call has ended, and with it a lock that the next call needs.
             let (requests, handle) = stream::abortable(stream::iter([first]).chain(requests.fuse()));
             let guard = AbortOnDrop(handle);

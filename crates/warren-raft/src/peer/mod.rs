@@ -4,6 +4,7 @@ mod append;
 pub(crate) mod frames;
 pub(crate) mod grpc;
 mod network;
+mod probe;
 mod reply_times;
 mod serve;
 
@@ -96,6 +97,15 @@ impl Peers {
     ) -> Result<Replies, CallError> {
         let first = frames::frame_with(Greeting { version, newest: self.newest, ..Greeting::default() }, &envelope)?;
         self.transport.exchange(address, class, stream::iter([first]).chain(rest).boxed()).await
+    }
+
+    /// Holds a call open in which nothing is ever sent, and resolves once that breaks, as when the node's process ends.
+    pub(crate) async fn idle_call(&self, address: &str) {
+        if let Ok(mut replies) =
+            self.transport.exchange(address, TrafficClass::Control, stream::pending().boxed()).await
+        {
+            replies.next().await;
+        }
     }
 
     pub(crate) async fn status(&self, address: &str) -> Result<Status, CallError> {

@@ -77,6 +77,8 @@ pub(crate) struct Link {
     pub(super) class: TrafficClass,
     /// The last entry that the member has acknowledged over this link.
     pub(super) acknowledged: Option<LogId>,
+    /// The member has refused a request over this link, because it lacks the entry before.
+    pub(super) has_had_conflict: bool,
     pub(super) reply_times: ReplyTimes,
 }
 
@@ -90,6 +92,7 @@ impl RaftNetworkFactory<Types> for Network {
             member: member.clone(),
             class: TrafficClass::Bulk,
             acknowledged: None,
+            has_had_conflict: false,
             reply_times: ReplyTimes::default(),
         }
     }
