@@ -67,6 +67,11 @@ BUGS = [
         {"None => holdouts.silent.push(node),": "None => {}"},
     ),
     Bug(
+        "a read without a barrier",
+        "crates/warren-broker/src/session/reads.rs",
+        {"self.replica.raft.read_barrier().await;": ""},
+    ),
+    Bug(
         "a feed that resumes one entry late",
         "crates/warren-broker/src/groups/follow.rs",
         {"Some(Ok(Ending::Call)) | None => {}": "Some(Ok(Ending::Call)) | None => handle.mark_fed(handle.fed() + 1),"},

@@ -1,6 +1,7 @@
-//! What only its own node knows of a connection: the bytes through its socket, and its deliveries from streams.
+//! What only its own node knows of a connection: the bytes through its socket, its deliveries from streams, the
+//! direct replies that have gone from node to node, and the empty gets that the node has answered.
 //!
-//! Neither passes through the log. So a list asks each node for them, once, and adds them to the machine's views.
+//! None of that passes through the log. So a list asks each node for it, once, and adds it to the machine's views.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio::time::timeout;
-use warren_core::command::{ClientInfo, Protocol};
+use warren_core::command::{ChannelMode, ClientInfo, Protocol};
 use warren_core::traffic::{ChannelStats, Count, Flow};
 use warren_core::view::{ChannelView, ConnectionView, ConsumerView, SocketView, Transfer};
 use warren_core::{ConnectionId, NodeId, Serial, VhostName};
@@ -43,19 +44,22 @@ impl Direction {
     }
 }
 
-/// The deliveries from streams to a connection, and to its channels and consumers while they last.
+/// A connection's messages that the machine has not seen, also by its channels and consumers while they last.
 #[derive(Clone, Default)]
-pub(crate) struct StreamReads {
-    all: Count,
+pub(crate) struct OwnTraffic {
+    delivered: Count,
     channels: BTreeMap<Serial, ChannelStats>,
     consumers: BTreeMap<Serial, Count>,
+    /// The direct replies that it has published.
+    replied: Count,
+    replying_channels: BTreeMap<Serial, Count>,
 }
 
 #[derive(Default)]
 struct Counts {
     received: Direction,
     sent: Direction,
-    reads: Option<Box<StreamReads>>,
+    traffic: Option<Box<OwnTraffic>>,
 }
 
 /// One session's counts, which its front and its readers add to.
@@ -74,17 +78,30 @@ impl ClientCounts {
     /// `now_ms` is the cluster's time, since these are added to the machine's counts.
     pub fn count_read(&self, channel: Serial, consumer: Serial, deliveries: u64, auto_ack: bool, now_ms: u64) {
         let counts = &mut *self.0.lock();
-        let reads = counts.reads.get_or_insert_default();
-        reads.all.add(deliveries, now_ms);
-        reads.channels.entry(channel).or_default().deliveries(auto_ack).add(deliveries, now_ms);
-        reads.consumers.entry(consumer).or_default().add(deliveries, now_ms);
+        let traffic = counts.traffic.get_or_insert_default();
+        traffic.delivered.add(deliveries, now_ms);
+        traffic.channels.entry(channel).or_default().deliveries(auto_ack).add(deliveries, now_ms);
+        traffic.consumers.entry(consumer).or_default().add(deliveries, now_ms);
+    }
+
+    /// Counts a direct reply that the client has published.
+    pub fn count_reply(&self, channel: Serial, now_ms: u64) {
+        let counts = &mut *self.0.lock();
+        let traffic = counts.traffic.get_or_insert_default();
+        traffic.replied.add(1, now_ms);
+        traffic.replying_channels.entry(channel).or_default().add(1, now_ms);
+    }
+
+    pub fn count_empty_get(&self, channel: Serial, now_ms: u64) {
+        self.0.lock().traffic.get_or_insert_default().channels.entry(channel).or_default().get_empty.add(1, now_ms);
     }
 
     /// Drops the count of a channel or a consumer that has ended. No two of them have the same serial.
     pub fn forget(&self, serial: Serial) {
-        if let Some(reads) = &mut self.0.lock().reads {
-            reads.channels.remove(&serial);
-            reads.consumers.remove(&serial);
+        if let Some(traffic) = &mut self.0.lock().traffic {
+            traffic.channels.remove(&serial);
+            traffic.consumers.remove(&serial);
+            traffic.replying_channels.remove(&serial);
         }
     }
 }
@@ -106,8 +123,8 @@ impl OwnClient {
     }
 
     fn report(&self) -> ClientReport {
-        let reads = self.counts.0.lock().reads.clone();
-        ClientReport { connection: self.id, socket: self.socket(), reads }
+        let traffic = self.counts.0.lock().traffic.clone();
+        ClientReport { connection: self.id, socket: self.socket(), traffic }
     }
 }
 
@@ -133,7 +150,7 @@ impl ClientBoard {
             ClientChoice::Only(id) => Vec::from_iter(self.0.lock().get(&id).cloned()),
             ClientChoice::All | ClientChoice::Reading => self.all(),
         };
-        let is_wanted = |report: &ClientReport| choice != ClientChoice::Reading || report.reads.is_some();
+        let is_wanted = |report: &ClientReport| choice != ClientChoice::Reading || report.traffic.is_some();
         chosen.iter().map(|client| client.report()).filter(is_wanted).collect()
     }
 }
@@ -142,7 +159,7 @@ impl ClientBoard {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ClientChoice {
     All,
-    /// Those that have read from a stream.
+    /// Those that have read from a stream, had an empty get, or had or sent a direct reply from node to node.
     Reading,
     Only(ConnectionId),
 }
@@ -151,13 +168,13 @@ pub(crate) enum ClientChoice {
 pub(crate) struct ClientReport {
     connection: ConnectionId,
     socket: Option<SocketView>,
-    reads: Option<Box<StreamReads>>,
+    traffic: Option<Box<OwnTraffic>>,
 }
 
 convert! {
     enum ClientChoice as read::ClientChoice { All, Reading, Only(connection) }
-    struct ClientReport as read::ClientReport { connection, socket, reads }
-    struct StreamReads as read::StreamReads { all, channels, consumers }
+    struct ClientReport as read::ClientReport { connection, socket, traffic }
+    struct OwnTraffic as read::OwnTraffic { delivered, channels, consumers, replied, replying_channels }
 }
 
 /// The reports of some nodes, by connection.
@@ -194,8 +211,9 @@ impl ClientView for ConnectionView {
 
     fn add(&mut self, report: &ClientReport) {
         self.socket = report.socket.map(Box::new);
-        if let Some(reads) = &report.reads {
-            self.traffic.merge(Flow::Delivered, reads.all);
+        if let Some(traffic) = &report.traffic {
+            self.traffic.merge(Flow::Delivered, traffic.delivered);
+            self.traffic.merge(Flow::Published, traffic.replied);
         }
     }
 }
@@ -206,7 +224,15 @@ impl ClientView for ChannelView {
     }
 
     fn add(&mut self, report: &ClientReport) {
-        let Some(read) = report.reads.as_ref().and_then(|reads| reads.channels.get(&self.key.serial())) else { return };
+        let Some(traffic) = &report.traffic else { return };
+        if let Some(replied) = traffic.replying_channels.get(&self.key.serial()) {
+            self.traffic.merge(Flow::Published, *replied);
+            if self.mode == ChannelMode::Confirm || self.connection.client.protocol == Protocol::Grpc {
+                self.stats.confirm.merge(*replied);
+            }
+        }
+        let Some(read) = traffic.channels.get(&self.key.serial()) else { return };
+        self.stats.get_empty.merge(read.get_empty);
         self.stats.deliver.merge(read.deliver);
         self.stats.deliver_no_ack.merge(read.deliver_no_ack);
         self.traffic.merge(Flow::Delivered, read.deliver);
@@ -220,7 +246,7 @@ impl ClientView for ConsumerView {
     }
 
     fn add(&mut self, report: &ClientReport) {
-        if let Some(read) = report.reads.as_ref().and_then(|reads| reads.consumers.get(&self.key.serial())) {
+        if let Some(read) = report.traffic.as_ref().and_then(|traffic| traffic.consumers.get(&self.key.serial())) {
             self.traffic.merge(Flow::Delivered, *read);
         }
     }

@@ -8,19 +8,24 @@ use std::time::Duration;
 use hashlink::LinkedHashMap;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::watch;
 use warren_core::command::{Administration, Command, Entry};
-use warren_core::effect::{Change, Effect, Event, News};
+use warren_core::effect::{Change, ChannelEvent, Effect, Event, News};
 use warren_core::{ConnectionId, Epoch, Error, ErrorKind, Serial, Version, VhostName};
 use warren_raft::{Flush, Proposer};
 
 use crate::admission::{Admission, Flow, Parcel};
 use crate::audit::{Actor, Audit};
+use crate::channel_table::ChannelTable;
 use crate::quota::Quotas;
+use crate::replies::ReplyRoutes;
 use crate::streams::SharedReads;
 use crate::yielding::ConsumersLagging;
 
 /// A client may leave before its changes are applied, so the audit log must still know so many of those that have.
 const DEPARTED_ACTORS: usize = 16_384;
+/// How often a node that shuts down looks whether its clients are done.
+const POLL: Duration = Duration::from_millis(2);
 
 /// What all epochs of one process share.
 pub(crate) struct Commons {
@@ -41,9 +46,14 @@ pub(crate) struct EpochHandle {
     pub admission: Arc<Admission>,
     pub quotas: Quotas,
     pub streams: SharedReads,
+    pub replies: ReplyRoutes,
     commons: Arc<Commons>,
     /// In a data group: the position up to which it has had its feed.
     fed: Arc<AtomicU64>,
+    /// The position up to which it has also passed that on to its connections.
+    posted: watch::Sender<u64>,
+    /// That of the last entry whose effects it has begun to post. It changes only under the lock of `mailboxes`.
+    position: AtomicU64,
     mailboxes: Mutex<Mailboxes>,
 }
 
@@ -60,15 +70,19 @@ struct Mailboxes {
 struct Address {
     events: UnboundedSender<Event>,
     flow: Arc<Flow>,
+    channels: Arc<ChannelTable>,
     lagging: Arc<ConsumersLagging>,
     /// Who it is, if it may change something.
     actor: Option<Actor>,
+    /// How many of its channels have failed.
+    failures: u64,
 }
 
 /// The events of one connection.
 pub(crate) struct Mailbox {
     handle: Arc<EpochHandle>,
     pub flow: Arc<Flow>,
+    pub channels: Arc<ChannelTable>,
     pub events: UnboundedReceiver<Event>,
     pub lagging: Arc<ConsumersLagging>,
 }
@@ -87,8 +101,11 @@ impl EpochHandle {
             admission,
             quotas: Quotas::default(),
             streams: SharedReads::default(),
+            replies: ReplyRoutes::default(),
+            position: AtomicU64::default(),
             commons,
             fed,
+            posted: watch::Sender::default(),
             mailboxes: Mutex::default(),
         })
     }
@@ -99,6 +116,23 @@ impl EpochHandle {
 
     pub fn mark_fed(&self, position: u64) {
         self.fed.fetch_max(position, Ordering::Relaxed);
+    }
+
+    pub fn mark_posted(&self, position: u64) {
+        self.posted.send_modify(|posted| *posted = position.max(*posted));
+    }
+
+    pub async fn wait_until_posted(&self, position: u64) {
+        self.posted.subscribe().wait_for(|posted| *posted >= position).await.map(drop).ok();
+    }
+
+    /// Has all that is submitted sent now, and waits until it is applied.
+    pub async fn apply_submitted(self: &Arc<Self>, version: Version) {
+        if self.admission.is_waiting() {
+            let mailbox = self.open_mailbox();
+            mailbox.submit_all(Vec::new(), version);
+            mailbox.flow.progress.subscribe().wait_for(|progress| progress.applied > 0).await.map(drop).ok();
+        }
     }
 
     pub fn next_serial(&self) -> Serial {
@@ -113,10 +147,19 @@ impl EpochHandle {
         }
         let lagging = Arc::<ConsumersLagging>::default();
         let flow = Flow::new(serial);
-        mailboxes
-            .open
-            .insert(serial, Address { events: sender, flow: flow.clone(), lagging: lagging.clone(), actor: None });
-        Mailbox { handle: self.clone(), flow, events, lagging }
+        let channels = Arc::<ChannelTable>::default();
+        mailboxes.open.insert(
+            serial,
+            Address {
+                events: sender,
+                flow: flow.clone(),
+                channels: channels.clone(),
+                lagging: lagging.clone(),
+                actor: None,
+                failures: 0,
+            },
+        );
+        Mailbox { handle: self.clone(), flow, channels, events, lagging }
     }
 
     /// Opens a mailbox whose changes the audit log puts down to `actor`.
@@ -149,6 +192,14 @@ impl EpochHandle {
         }
     }
 
+    /// Gives a connection any event that `decide` makes, and returns whether it has. No entry's effects are half posted
+    /// meanwhile, so the event follows those of all that the connection has seen applied.
+    pub fn post_own_if(&self, connection: Serial, decide: impl FnOnce() -> Option<Event>) -> bool {
+        let mailboxes = self.mailboxes.lock();
+        let Some(address) = mailboxes.open.get(&connection) else { return false };
+        decide().map(|event| address.events.send(event).ok()).is_some()
+    }
+
     /// Ends one connection for its front, which then drops its session.
     pub fn close(&self, connection: Serial, reason: Error) {
         if let Some(address) = self.mailboxes.lock().open.get(&connection) {
@@ -156,15 +207,40 @@ impl EpochHandle {
         }
     }
 
+    /// Adds an event of the node's own to a connection's, after the whole of any entry.
+    pub fn post_own(&self, connection: Serial, event: Event) {
+        if let Some(address) = self.mailboxes.lock().open.get(&connection) {
+            address.events.send(event).ok();
+        }
+    }
+
+    /// The same, unless [more](Self::failures_of) than `failures` of its channels have failed. Returns whether it has.
+    pub fn post_own_unless_failed(&self, connection: Serial, failures: u64, event: Event) -> bool {
+        let mailboxes = self.mailboxes.lock();
+        let address = mailboxes.open.get(&connection).filter(|address| address.failures == failures);
+        address.is_some_and(|address| address.events.send(event).is_ok())
+    }
+
+    /// How many of a connection's channels the machine has ended with an error, whether its front knows yet or not.
+    pub fn failures_of(&self, connection: Serial) -> u64 {
+        self.mailboxes.lock().open.get(&connection).map_or(0, |address| address.failures)
+    }
+
+    /// The position of the last entry that has come for this epoch. All that is posted from now on follows its effects.
+    pub fn position(&self) -> u64 {
+        self.position.load(Ordering::Acquire)
+    }
+
     /// Passes on an entry's effects. `sequence` is that of the last applied batch.
-    pub fn post(&self, mut effects: Vec<Effect>, sequence: u64) {
+    pub fn post(&self, mut effects: Vec<Effect>, sequence: u64, position: u64) {
         // First, so that a change is logged before it is answered, and a confirm does not let in more past a quota.
         for effect in effects.extract_if(.., |effect| matches!(effect.event, Event::ForNode(_))) {
             if let Event::ForNode(news) = effect.event {
                 self.take_news(*news);
             }
         }
-        let mailboxes = self.mailboxes.lock();
+        let mut mailboxes = self.mailboxes.lock();
+        self.position.fetch_max(position, Ordering::Release);
         // A connection must learn that it is behind before it has room to send more.
         for effect in &effects {
             let Event::Behind(is_behind) = effect.event else { continue };
@@ -175,10 +251,14 @@ impl EpochHandle {
         }
         self.admission.mark_applied(sequence);
         for Effect { connection, event } in effects {
-            match (mailboxes.open.get(&connection.serial), event) {
+            match (mailboxes.open.get_mut(&connection.serial), event) {
                 (None, _) | (_, Event::Behind(_)) => {}
                 (Some(address), Event::ConsumersLagging(queues)) => address.lagging.record(sequence, queues),
-                (Some(address), event) => address.events.send(event).unwrap_or_default(),
+                (Some(address), event) if !address.channels.note_event(&event) => {}
+                (Some(address), event) => {
+                    address.failures += u64::from(matches!(event, Event::On(_, ChannelEvent::Failed { .. })));
+                    address.events.send(event).ok();
+                }
             }
         }
     }
@@ -207,16 +287,23 @@ impl EpochHandle {
 
     /// Answers what clients have asked, closes them, and commits the acks that they had sent by then.
     pub async fn drain_clients(&self) {
-        tokio::time::timeout(Duration::from_millis(500), until(|| self.admission.is_idle())).await.ok();
+        tokio::time::timeout(Duration::from_millis(500), self.hurry_until_idle()).await.ok();
         self.end("broker forced connection closure with reason 'shutdown'");
         until(|| self.mailboxes.lock().open.is_empty()).await;
-        until(|| self.admission.is_idle()).await;
+        self.hurry_until_idle().await;
+    }
+
+    async fn hurry_until_idle(&self) {
+        while !self.admission.is_idle() {
+            self.proposer.hurry();
+            tokio::time::sleep(POLL).await;
+        }
     }
 }
 
 async fn until(holds: impl Fn() -> bool) {
     while !holds() {
-        tokio::time::sleep(Duration::from_millis(2)).await;
+        tokio::time::sleep(POLL).await;
     }
 }
 

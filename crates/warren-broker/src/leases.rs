@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use warren_core::command::{Consume, ConsumerKind, ReceiptAction, Receipts, Request, Settlement};
-use warren_core::effect::{ChannelEvent, Delivery};
+use warren_core::effect::{ChannelEvent, Delivery, Reply};
 use warren_core::operation::{self, Operation, ReplyReader};
 use warren_core::{Epoch, Error, ErrorKind, MessageId, QueueName, Serial};
 use warren_format::token::{self, Receipt};
@@ -47,6 +47,9 @@ impl CallSession {
     /// delivery as it comes, so that the caller can put it in the memory budget while the lease is committed.
     pub async fn pull(mut self, spec: PullSpec, mut keep: impl FnMut(LeasedDelivery)) -> Result<(), Error> {
         let PullSpec { queue, max_messages, wait, lease_ms } = spec;
+        if wait.is_zero() && self.has_nothing_to_pull(&queue).await {
+            return Ok(());
+        }
         let consumer = self.session.next_serial();
         let consume = Consume {
             consumer,
@@ -78,6 +81,13 @@ impl CallSession {
             }
             event = Some(self.next().await?);
         }
+    }
+
+    /// Whether this node's replica shows that the queue is empty. With a consumer there, a pull might be refused.
+    async fn has_nothing_to_pull(&mut self, queue: &QueueName) -> bool {
+        let looks = vec![Request::InspectQueue(queue.clone()), Request::Get { queue: queue.clone(), auto_ack: false }];
+        let replies = self.session.look_ahead(self.channel, looks).await;
+        matches!(replies.as_deref(), Some([Reply::Queue { consumers: 0, .. }, Reply::Empty]))
     }
 
     /// Settles deliveries, or extends their leases. Returns the `ack_id`s that named no unsettled delivery.

@@ -10,9 +10,11 @@ mod alarms;
 mod audit;
 mod call_session;
 mod cgroup;
+mod channel_table;
 mod client_board;
 mod cluster;
 mod console_login;
+mod deferred;
 mod definitions;
 pub mod doctor;
 mod duties;
@@ -33,6 +35,7 @@ mod machine_task;
 pub mod memory;
 pub mod metrics;
 pub mod names;
+mod own_deliveries;
 mod own_epoch;
 mod password;
 mod permissions;
@@ -42,6 +45,7 @@ mod quota;
 pub mod rabbitmq;
 mod reads;
 mod replica;
+mod replies;
 pub mod resources;
 mod seats;
 mod session;
@@ -321,6 +325,9 @@ impl Broker {
         let handle = self.epoch_handle()?;
         if self.version() < self.host.newest {
             self.switch_to(administration.needs()).await?;
+        }
+        if deferred::concerns_connections(&administration) {
+            self.apply_deferred().await;
         }
         let before = self.placement();
         let change = handle.open_mailbox_for(actor).administer(administration, self.version()).await?;

@@ -231,7 +231,7 @@ impl MachineOwner {
             Some(latest) => {
                 handle.proposer.mark_applied(latest.sequence, latest.commands_done);
                 METRICS.count_entry(self.machine.tally(), &effects);
-                handle.post(effects, latest.sequence);
+                handle.post(effects, latest.sequence, self.machine.position());
             }
             None => self.stop_serving("the cluster has ended this node's lease"),
         }

@@ -79,6 +79,12 @@ impl Behaviour {
         self.0 >= Version::V2
     }
 
+    /// Whether nodes get what they need to pass direct replies to each other: a channel's last tag, and the position
+    /// also in the catalog.
+    pub fn lets_replies_skip_the_log(self) -> bool {
+        self.0 >= Version::V2
+    }
+
     /// Whether traffic is counted by connection, channel and consumer, and a delivery keeps its time.
     pub fn counts_by_client(self) -> bool {
         self.0 >= Version::V2

@@ -144,9 +144,37 @@ pub struct Delivery {
     pub waited_ms: u64,
     /// Its place in a stream. Only a reader's own node makes such deliveries, so no feed carries this.
     pub offset: Option<u64>,
+    /// Set for a direct reply that may reach its caller's node twice.
+    pub attempt: Option<Box<Attempt>>,
+}
+
+/// Names a direct reply that has been sent from node to node, and may take the log as well.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Attempt {
+    pub replier: ConnectionId,
+    /// It is higher for each of the replier's attempts.
+    pub number: u64,
 }
 
 impl Delivery {
+    /// That of a direct reply, which has no id and comes from no queue.
+    pub fn of_reply(tag: u64, content: Arc<Content>, cost: u64, attempt: Option<Attempt>) -> Self {
+        Self {
+            tag,
+            message: MessageId::default(),
+            content,
+            returns: 0,
+            show_returns: false,
+            failures: 0,
+            auto_ack: true,
+            spare_credit: true,
+            cost,
+            waited_ms: 0,
+            offset: None,
+            attempt: attempt.map(Box::new),
+        }
+    }
+
     /// The properties that a consumer gets, in AMQP 0-9-1's encoding.
     pub fn encoded_amqp091_properties(&self) -> Bytes {
         if let Some(offset) = self.offset {
@@ -257,6 +285,12 @@ pub enum Reply {
     /// In place of `Done`, for a consumer of a stream.
     Reading(Box<Reading>),
     Handled(Box<Handled>),
+    /// In place of `Done` from version 2, for a consumer of direct replies. Its node numbers the channel's deliveries
+    /// after the machine's last tag.
+    AwaitingReplies {
+        consumer: Serial,
+        last_tag: u64,
+    },
 }
 
 /// The kind of request that failed.
@@ -309,16 +343,17 @@ convert! {
     }
     enum Outcome as feed::Outcome { Routed, Unroutable, Refused, Duplicate }
     struct Delivery as feed::Delivery {
-        tag, message, content, returns, show_returns, auto_ack, spare_credit, cost, waited_ms, failures;
+        tag, message, content, returns, show_returns, auto_ack, spare_credit, cost, waited_ms, failures, attempt;
         derived offset
     }
+    struct Attempt as feed::Attempt { replier, number }
     struct Reading as feed::Reading { consumer, stream, from, not_before_ms, end, last_tag }
     struct FoundQueue as feed::FoundQueue { spec, kind, ready, consumers }
     struct Redriven as feed::Redriven { moved, left, reason, resume }
     enum Reply as feed::Reply {
         Done, Queue { name, ready, consumers }, Removed(count), Redriven(redriven), Got { delivery, remaining }, Empty,
         Stale(tags), Committed(outcomes), Purged { removed, resume }, Found(queue), Bindings(arguments),
-        Reading(reading), Handled(handled),
+        Reading(reading), Handled(handled), AwaitingReplies { consumer, last_tag },
     }
     struct Handled as feed::Handled { fates, reason }
     enum Fate as feed::Fate { Done, Left, Missing, Unseen }

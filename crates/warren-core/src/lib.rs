@@ -78,6 +78,7 @@ pub use ids::StreamId;
 pub use imports::{ImportTrial, TrialResult};
 pub use machine::{FeedAck, Machine, SkippedBatch, Unusable};
 pub use mirror::Mirrored;
+pub use sessions::Opening;
 pub use warren_format::Version;
 pub use warren_ids::{
     ConnectionId, Epoch, ExchangeName, GroupId, MessageId, Name, NodeId, QueueName, Serial, UserName, VhostName,

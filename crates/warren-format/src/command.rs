@@ -176,6 +176,7 @@ forms! {
         "7" [since V2] unless_topic: bool,
         "8" [since V2] queue: Option<Name>,
         "9" [since V2] rejectable: bool,
+        "10" [since V2] attempt: u64,
     }
 
     /// A change to the durability or the arguments of an existing queue.

@@ -103,6 +103,13 @@ forms! {
         "8" cost: u64,
         "9" waited_ms: u64,
         "10" failures: u32,
+        "11" attempt: Option<Box<Attempt>>,
+    }
+
+    /// Names a direct reply that has been sent from node to node.
+    struct Attempt {
+        "1" replier: EpochId,
+        "2" number: u64,
     }
 
     /// The answer to a request.
@@ -120,6 +127,7 @@ forms! {
         "Bindings" Bindings(arguments: Vec<Table>),
         "Reading" Reading(reading: Box<Reading>),
         "Handled" Handled(handled: Box<Handled>),
+        "AwaitingReplies" AwaitingReplies { "1" consumer: u64, "2" last_tag: u64 },
     }
 
     /// What has become of the first of some chosen messages.

@@ -90,6 +90,8 @@ forms! {
         "Propose" Propose,
         /// Answered by the index that a linearizable read must wait for.
         "ReadIndex" ReadIndex,
+        /// The same from a member that has this vote on its disk, and so counts towards the leader's majority.
+        "ReadIndexFor" [since V2] ReadIndexFor { "1" raft_id: u64, "2" vote: Vote },
         /// Asks to be admitted to the cluster. Answered by `()`.
         "Join" Join { "1" raft_id: u64, "2" member: Member },
         /// Removes a node. This and the calls below are answered by `Result<(), String>`, whose error is a refusal.
@@ -119,7 +121,8 @@ forms! {
     struct VoteRequest {
         "1" vote: Vote,
         "2" last: Option<LogId>,
-        /// The leader has asked the candidate to take over.
+        /// The leader has asked the candidate to take over, or a majority has found the leader gone. In a pre-vote, it
+        /// asks whether the voter has found that too.
         "3" invited: bool,
     }
 

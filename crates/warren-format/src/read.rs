@@ -40,6 +40,8 @@ forms! {
         "Seats" Seats(user: Name),
         /// Of the node itself, and answered by its latest [`AuditRecord`]s.
         "Audit" Audit,
+        /// Of the node itself, and answered by `true` once what it had deferred is applied, or has taken too long.
+        "ApplyDeferred" ApplyDeferred,
         /// Of the node itself, and answered by the [`LinkStatus`]es of its links, in one virtual host or in all.
         "Links" Links(vhost: Option<Name>),
         /// Of the node itself, and answered by whether it runs that link.
@@ -54,6 +56,21 @@ forms! {
         "Readers" Readers { "1" vhost: Name, "2" stream: Name },
         /// Of the node itself, and answered by the [`ClientReport`]s of those of its connections.
         "Clients" Clients(choice: ClientChoice),
+        /// Of the node itself, and answered by whether the reply's caller has been given it.
+        "Reply" Reply(reply: DirectReply),
+        /// Answered by each node that has a live epoch, with that.
+        "LiveEpochs" LiveEpochs,
+    }
+
+    /// A direct reply on its way to the caller's node.
+    struct DirectReply {
+        "1" epoch: u64,
+        "2" channel: u64,
+        "3" secret: u64,
+        "4" vhost: Name,
+        "5" content: Content,
+        "6" attempt: crate::feed::Attempt,
+        "7" after: u64,
     }
 
     /// Which of a node's connections are asked for.
@@ -67,7 +84,7 @@ forms! {
     struct ClientReport {
         "1" connection: EpochId,
         "2" socket: Option<SocketView>,
-        "3" reads: Option<Box<StreamReads>>,
+        "3" traffic: Option<Box<OwnTraffic>>,
     }
 
     /// What has gone through a connection's socket.
@@ -83,11 +100,13 @@ forms! {
         "3" calls: u64,
     }
 
-    /// The deliveries from streams to a connection, and to its channels and consumers by their serials.
-    struct StreamReads {
-        "1" all: Count,
+    /// A connection's traffic that has not passed through the log, also by the serials of its channels and consumers.
+    struct OwnTraffic {
+        "1" delivered: Count,
         "2" channels: BTreeMap<u64, ChannelStats>,
         "3" consumers: BTreeMap<u64, Count>,
+        "4" replied: Count,
+        "5" replying_channels: BTreeMap<u64, Count>,
     }
 
     /// How a shovel or a federation link is doing.

@@ -173,7 +173,7 @@ impl Replica {
             }
         }
         // A new leader takes no change until a majority has answered it.
-        timeout(CHANGE_TIMEOUT, self.read_barrier())
+        timeout(CHANGE_TIMEOUT, self.unshared_read_barrier())
             .await
             .map_err(|_| CallError::from_cause("the cluster has no leader"))?;
         self.ask_leader_to_change(Call::Remove(node.0)).await

@@ -30,13 +30,33 @@ const FULL_IN_FLIGHT: usize = 8;
 const RESEND_AFTER: Duration = Duration::from_secs(3);
 /// The longest that [`Flush::Deferred`] submissions wait for others to share their batch.
 const LINGER: Duration = Duration::from_millis(10);
+/// The same for [`Flush::Eventually`]. It outlasts a client's set-up, whose first publish then finds the disk free.
+const LONG_LINGER: Duration = Duration::from_millis(100);
 
-/// How soon a submission must be sent to the leader.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The first pause before a failed call is made again. A change of leader takes a few syncs, so the pauses stay short
+/// beside the time that has passed.
+const FIRST_RETRY: Duration = Duration::from_millis(2);
+/// For this long after calls have begun to fail, a node with no replica has its peer monitor look for the new leader.
+const SEARCH_FOR: Duration = Duration::from_millis(400);
+
+/// How soon a submission must be sent to the leader. The most urgent is the greatest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Flush {
+    /// Nothing depends on it but what lists and metrics show.
+    Eventually,
     /// Nobody waits for it, so it is not worth an fsync of its own.
     Deferred,
     Now,
+}
+
+impl Flush {
+    fn linger(self) -> Option<Duration> {
+        match self {
+            Self::Eventually => Some(LONG_LINGER),
+            Self::Deferred => Some(LINGER),
+            Self::Now => None,
+        }
+    }
 }
 
 /// Gathers this node's submissions into numbered batches, and sends them to the leader in order until they are applied.
@@ -109,16 +129,17 @@ impl Proposer {
         if first {
             batches.open = (self.header)(sequence);
         }
-        match flush {
-            Flush::Now => batches.lingers_until = None,
-            Flush::Deferred if first => batches.lingers_until = Some(Instant::now() + LINGER),
-            Flush::Deferred => {}
+        let due = flush.linger().map(|linger| Instant::now() + linger);
+        // No time at all is the earliest.
+        let is_sooner = first || due < batches.lingers_until;
+        if is_sooner {
+            batches.lingers_until = due;
         }
         let before = batches.open.len();
         batches.open.reserve(about + about / 64);
         write(&mut batches.open);
         let (added, full) = (batches.open.len() - before, batches.open.len() >= BATCH_BYTES);
-        let sendable = full || (first || flush == Flush::Now) && batches.sealed.len() < IN_FLIGHT;
+        let sendable = full || (is_sooner || flush == Flush::Now) && batches.sealed.len() < IN_FLIGHT;
         if full {
             batches.seal();
         }
@@ -127,6 +148,13 @@ impl Proposer {
             self.sendable.notify_waiters();
         }
         (sequence, added)
+    }
+
+    /// Sends what lingers without further delay.
+    pub fn hurry(&self) {
+        if self.batches.lock().lingers_until.take().is_some() {
+            self.sendable.notify_waiters();
+        }
     }
 
     /// The application reports the last batch that it has applied, and how much it has of the next.
@@ -154,8 +182,9 @@ impl Proposer {
 
     /// Sends until the future is dropped.
     pub async fn run(self: &Arc<Self>, node: &Node, group: GroupRef) -> Infallible {
+        let mut failing_since = Instant::now();
         loop {
-            let call = Sending::begin(self);
+            let (call, began) = (Sending::begin(self), Instant::now());
             tokio::select! {
                 biased;
                 ended = node.ask_leader_of::<()>(group, Call::Propose, call.batches()) => {
@@ -164,7 +193,13 @@ impl Proposer {
                 () = self.stall() => tracing::warn!("no batch was applied for {RESEND_AFTER:?}: sending them again"),
             }
             drop(call);
-            tokio::time::sleep(RETRY).await;
+            if began.elapsed() >= SEARCH_FOR {
+                failing_since = Instant::now();
+            }
+            if failing_since.elapsed() < SEARCH_FOR && node.replica(group.id).is_none() {
+                node.hurry_monitor();
+            }
+            tokio::time::sleep((failing_since.elapsed() / 8).clamp(FIRST_RETRY, RETRY)).await;
         }
     }
 
@@ -244,5 +279,21 @@ mod tests {
         submit(Flush::Deferred, b'e');
         assert_eq!(batches.next().await.unwrap(), b"\x02de"[..]);
         assert_eq!(began.elapsed(), LINGER);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_batch_lingers_only_as_long_as_its_most_urgent_submission_allows() {
+        let proposer = Proposer::new(|_| vec![0]);
+        let call = Sending::begin(&proposer);
+        let mut batches = call.batches();
+        let flushes = [(Flush::Eventually, LONG_LINGER), (Flush::Deferred, LINGER), (Flush::Now, Duration::ZERO)];
+        for (flush, linger) in flushes {
+            let began = Instant::now();
+            for flush in [Flush::Eventually, flush, Flush::Eventually] {
+                proposer.submit(flush, 1, |batch| batch.push(1));
+            }
+            assert_eq!((batches.next().await.unwrap().len(), began.elapsed()), (4, linger));
+            proposer.mark_applied(proposer.applied() + 1, 0);
+        }
     }
 }

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use openraft::LogIdOptionExt;
 use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
 use warren_format::peer::{Addressee, Call};
@@ -15,8 +14,9 @@ use warren_format::{Form, decode};
 use warren_ids::{GroupId, NodeId};
 use warren_store::{Disk, Identity, StateDisk};
 
-use crate::node::{NodeShared, RETRY};
+use crate::node::NodeShared;
 use crate::peer::only_reply;
+use crate::read_barrier::IndexCalls;
 use crate::{
     Application, CallError, ChangeError, Config, Frames, Group, GroupRef, PeerStatus, Stop, Target, Timeouts,
     TrafficClass,
@@ -36,6 +36,7 @@ pub struct Replica {
     pub(crate) target: Mutex<Option<Target>>,
     /// How much had been appended to the log when the last checkpoint began.
     pub(crate) bytes_at_checkpoint: AtomicU64,
+    pub(crate) index_calls: Mutex<IndexCalls>,
 }
 
 impl Replica {
@@ -56,20 +57,22 @@ impl Replica {
             delay: Mutex::default(),
             target: Mutex::default(),
             bytes_at_checkpoint: AtomicU64::new(0),
+            index_calls: Mutex::default(),
         }))
     }
 
     /// Does the replica's own work, until the node cannot go on.
     pub async fn run(&self) -> Stop {
         tokio::select! {
-                   biased;
-                   cause = self.group.log.loss() => Stop::Disputed(cause),
-                   stop = self.group.raft_failure() => stop,
-                   never = self.watch_leadership() => match never {},
-                   never = self.reconcile_membership() => match never {},
-                   never = self.compact() => match never {},
-        never = self.rest_when_idle() => match never {},
-               }
+            biased;
+            cause = self.group.log.loss() => Stop::Disputed(cause),
+            stop = self.group.raft_failure() => stop,
+            never = self.replace_dead_leaders() => match never {},
+            never = self.watch_leadership() => match never {},
+            never = self.reconcile_membership() => match never {},
+            never = self.compact() => match never {},
+            never = self.rest_when_idle() => match never {},
+        }
     }
 
     pub fn group(&self) -> &Group {
@@ -124,21 +127,5 @@ impl Replica {
     /// Has the leader commit one entry. After an error it may be committed all the same.
     pub async fn propose(&self, entry: impl Into<Bytes>) -> Result<(), CallError> {
         self.ask_leader(Call::Propose, stream::iter([entry.into()]).boxed()).await
-    }
-
-    /// Waits until this node has applied all that was committed before the call. That takes a majority.
-    pub async fn read_barrier(&self) {
-        let index: u64 = loop {
-            match self.ask_leader(Call::ReadIndex, stream::empty().boxed()).await {
-                Ok(index) => break index,
-                Err(_) => tokio::time::sleep(2 * RETRY).await,
-            }
-        };
-        let mut metrics = self.group.raft.data_metrics();
-        while metrics.borrow_watched().last_applied.next_index() <= index {
-            if metrics.changed().await.is_err() {
-                return std::future::pending().await;
-            }
-        }
     }
 }

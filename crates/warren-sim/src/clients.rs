@@ -23,6 +23,7 @@ use crate::keyed::WrongArgument;
 use crate::ledger::{Copy, DEAD, EXPIRING, LEFT, Label, Ledger, RIGHT};
 use crate::neighbours::{HeavyJob, Neighbours};
 use crate::once::{self, OnceLedger};
+use crate::replies::ReplyLedger;
 use crate::stream_ledger::StreamLedger;
 use crate::streams::{self, Progress, StreamMistake};
 
@@ -97,10 +98,13 @@ pub enum Job {
     PublishOnce,
     ConsumeOnce,
     Operate,
+    ProbeReads,
     PublishKeyed,
     ConsumeKeyed(&'static str),
     Read(&'static str),
     Heavy(HeavyJob),
+    AwaitReplies,
+    Reply,
 }
 
 /// The clients of one virtual host.
@@ -111,7 +115,10 @@ pub struct Clients {
     pub cluster: Arc<Cluster>,
     pub ledger: Mutex<Ledger>,
     pub once: Mutex<OnceLedger>,
+    /// The queue that the check for stale reads may have left.
+    pub probed_queue: Mutex<Option<String>>,
     pub keyed: Mutex<KeyLedger>,
+    pub replies: Mutex<ReplyLedger>,
     pub wrong_argument: Option<WrongArgument>,
     pub streams: Mutex<StreamLedger>,
     /// By the stream.
@@ -132,7 +139,9 @@ impl Clients {
             cluster: cluster.clone(),
             ledger: Default::default(),
             once: Default::default(),
+            probed_queue: Default::default(),
             keyed: Default::default(),
+            replies: Default::default(),
             wrong_argument: None,
             streams: Default::default(),
             read_progress: Default::default(),
@@ -149,8 +158,10 @@ impl Clients {
 
     fn is_done(&self, job: Job) -> bool {
         match job {
-            Job::Publish | Job::PublishKeyed => self.is_draining(),
+            Job::Publish | Job::PublishKeyed | Job::Reply => self.is_draining(),
             Job::PublishOnce => self.is_draining() && self.once.lock().is_confirmed(),
+            Job::AwaitReplies => false,
+            Job::ProbeReads => self.is_draining() && self.probed_queue.lock().is_none(),
             Job::Heavy(job) => self.is_draining() || self.neighbours.is_done(job),
             Job::Consume(_) | Job::ConsumeOnce | Job::ConsumeKeyed(_) | Job::Read(_) | Job::Operate => false,
         }
@@ -187,6 +198,9 @@ impl Clients {
                     Job::Consume(queue) => self.consume(client, queue).await,
                     Job::PublishOnce => self.publish_once(client).await,
                     Job::ConsumeOnce => self.consume_once(client).await,
+                    Job::AwaitReplies => self.await_replies(client).await,
+                    Job::Reply => self.reply(client).await,
+                    Job::ProbeReads => self.probe_reads(client).await,
                     Job::Operate => self.operate(client).await,
                     Job::PublishKeyed => self.publish_keyed(client).await,
                     Job::ConsumeKeyed(queue) => self.consume_keyed(client, queue).await,

@@ -8,6 +8,8 @@ mod cluster;
 mod credit;
 mod dice;
 mod disk;
+#[cfg(test)]
+mod failover_tests;
 mod fences;
 pub mod fuzz;
 mod hazards;
@@ -23,8 +25,10 @@ mod network;
 mod once;
 mod operator;
 mod platter;
+mod replies;
 mod scale;
 mod scenario;
+mod stale_reads;
 mod stream_ledger;
 mod streams;
 mod upgrade;
@@ -93,6 +97,11 @@ pub fn simulate_keys(seed: u64, wrong: Option<WrongArgument>) -> Result<(), Stri
 /// Runs only the streams and the queues beside them, on one calm node. With a mistake, it shows that a check can fail.
 pub fn simulate_streams(seed: u64, mistake: Option<StreamMistake>) -> Result<(), String> {
     run_seeded(seed, scenario::run_streams(mistake)).unwrap_or_else(|| Err("it panicked".into()))
+}
+
+/// Runs only the check for stale reads, on three calm nodes. Without read barriers, it shows that the check can fail.
+pub fn simulate_reads(seed: u64, skips_read_barriers: bool) -> Result<(), String> {
+    run_seeded(seed, scenario::run_reads(skips_read_barriers)).unwrap_or_else(|| Err("it panicked".into()))
 }
 
 /// Stages incidents on three nodes, and checks what the doctor and the history say before, during and after each.

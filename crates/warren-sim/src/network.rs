@@ -12,8 +12,8 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use warren_core::{GroupId, NodeId};
-use warren_format::decode;
 use warren_format::peer::{Call, Envelope, VoteReply};
+use warren_format::{Version, decode, encode};
 use warren_raft::{CallError, Frames, Replies, TrafficClass, Transport};
 
 use crate::dice::{one_in, pause_ms};
@@ -58,9 +58,13 @@ pub struct Network {
     pub listeners: BTreeMap<NodeId, Listener>,
     /// The first cannot call the second.
     pub cuts: BTreeSet<(NodeId, NodeId)>,
+    /// The first's new calls to the second are refused, as by a firewall.
+    pub refusals: BTreeSet<(NodeId, NodeId)>,
     pub extra_delay_ms: u64,
     /// Calls break and repeat at random.
     pub unreliable: bool,
+    /// A planted bug: a follower is told at once that it has all that a read needs.
+    pub skips_read_barriers: bool,
     /// What each node has sent and received.
     pub traffic: BTreeMap<NodeId, Traffic>,
 }
@@ -143,7 +147,18 @@ impl Transport for Port {
             network: self.network.clone(),
             ends: (self.node, NodeId(address.parse().expect("addresses are numbers"))),
         };
+        let skips_read_barriers = self.network.lock().skips_read_barriers;
+        if skips_read_barriers && let Some(first) = frames.next().await {
+            if matches!(decode(&first), Ok(Envelope { call: Call::ReadIndex | Call::ReadIndexFor { .. }, .. })) {
+                let index = encode(&0u64, Version::V1).expect("a number fits any version");
+                return Ok(stream::iter([Ok(index.into())]).boxed());
+            }
+            frames = stream::iter([first]).chain(frames).boxed();
+        }
         link.cross(Duration::from_secs(1)).await?;
+        if self.network.lock().refusals.contains(&link.ends) {
+            return Err(CallError::Refused);
+        }
         let callee = self.network.lock().listeners.get(&link.ends.1).cloned().ok_or(CallError::Refused)?;
         if self.network.lock().unreliable && one_in(20) {
             let copy = Arc::new(Mutex::new(Vec::new()));

@@ -138,9 +138,13 @@ enum Fault {
 }
 
 pub async fn until(what: &str, done: impl Fn() -> bool) -> Result<(), String> {
+    until_within(TIMEOUT, what, done).await
+}
+
+async fn until_within(limit: Duration, what: &str, done: impl Fn() -> bool) -> Result<(), String> {
     let began = Instant::now();
     while !done() {
-        if began.elapsed() > TIMEOUT {
+        if began.elapsed() > limit {
             return Err(format!("gave up waiting until {what}"));
         }
         sleep(Duration::from_millis(100)).await;
@@ -197,10 +201,10 @@ async fn start_clients(clients: Clients) -> Result<Tenant, String> {
     // The others have fewer clients, so that a run takes not much longer to simulate.
     let (publishers, others) = match vhost {
         "/" => (
-            start(&[Job::Publish, Job::Publish, Job::Publish, Job::PublishOnce]),
-            start(&[left, left, right, dead, Job::ConsumeOnce, Job::Operate, whole, trimmed]),
+            start(&[Job::Publish, Job::Publish, Job::Publish, Job::PublishOnce, Job::Reply, Job::ProbeReads]),
+            start(&[left, left, right, dead, Job::ConsumeOnce, Job::Operate, whole, trimmed, Job::AwaitReplies]),
         ),
-        _ => (start(&[Job::Publish]), start(&[left, right, dead])),
+        _ => (start(&[Job::Publish, Job::ProbeReads]), start(&[left, right, dead])),
     };
     Ok(Tenant { clients, publishers, others })
 }
@@ -250,6 +254,17 @@ pub async fn run_streams(stream_mistake: Option<StreamMistake>) -> Result<(), St
     clients.draining.store(true, Ordering::Relaxed);
     settle(&cluster, &clients.neighbours, &clients, || publishers.iter().all(|task| task.is_finished())).await?;
     clients.audit_streams().await
+}
+
+/// A run with no faults, in which only reads are checked.
+pub async fn run_reads(skips_read_barriers: bool) -> Result<(), String> {
+    let cluster = Cluster::new(3, Version::NEWEST, None);
+    cluster.start_all().await;
+    until("the cluster has formed", || cluster.all_ready()).await?;
+    cluster.network.lock().skips_read_barriers = skips_read_barriers;
+    let clients = Arc::new(Clients::new(&cluster, "/", true));
+    timeout(STORM, clients.clone().keep_at(Job::ProbeReads)).await.ok();
+    clients.ledger.lock().broken.clone().map_or(Ok(()), Err)
 }
 
 pub async fn run(features: Features) -> Result<Report, String> {
@@ -362,12 +377,14 @@ async fn take_turns(cluster: &Arc<Cluster>, upgrading: bool) -> Result<u64, Stri
         pause_ms(0..4000).await;
         cluster.start(node).await;
         let refused = || cluster.upgrade.has_switched() && cluster.ids().into_iter().any(|node| cluster.is_old(node));
-        until("a restarted node is ready", || cluster.all_ready() || refused()).await?;
+        // A wiped node is ready only once its groups have moved in.
+        let limit = if has_groups { MOVES_TIMEOUT } else { TIMEOUT };
+        until_within(limit, "a restarted node is ready", || cluster.all_ready() || refused()).await?;
         for node in cluster.ids() {
             cluster.upgrade_if_refused(node).await;
         }
         until("a node that was rolled back too late is ready", || cluster.all_ready()).await?;
-        until("every group has all its replicas", || cluster.is_whole()).await?;
+        until_within(limit, "every group has all its replicas", || cluster.is_whole()).await?;
         pause_ms(0..1000).await;
         faults += 1;
     }
@@ -431,11 +448,12 @@ async fn inject(cluster: &Arc<Cluster>, fault: Fault, node: NodeId, removes: boo
         (Fault::Isolate, _) => {
             cluster.network.lock().cuts.extend(ids.iter().flat_map(|other| [(node, *other), (*other, node)]))
         }
+        (Fault::CutOneWay, _) if one_in(3) => cluster.network.lock().refusals.extend([(node, pick(&ids))]),
         (Fault::CutOneWay, _) => cluster.network.lock().cuts.extend([(node, pick(&ids))]),
         (Fault::Heal, _) => {
             ids.into_iter().for_each(|node| cluster.with_disk(node, |disk| disk.set_sync_time(USUAL_SYNC_MS)));
             let mut network = cluster.network.lock();
-            (network.cuts, network.extra_delay_ms, network.unreliable) = Default::default();
+            (network.cuts, network.refusals, network.extra_delay_ms, network.unreliable) = Default::default();
         }
         (Fault::Delay, _) => cluster.network.lock().extra_delay_ms = pick(&[10, 60, 400]),
         (Fault::Unreliable, _) => cluster.network.lock().unreliable = true,

@@ -1,6 +1,6 @@
 use warren_sim::{
     Figure, Report, StreamMistake, WrongArgument, simulate, simulate_attribution, simulate_incidents, simulate_keys,
-    simulate_size, simulate_streams,
+    simulate_reads, simulate_size, simulate_streams,
 };
 
 /// About a minute's worth. `make soak` runs more.
@@ -80,6 +80,13 @@ fn mistakes_with_streams_are_caught() {
         let broken = simulate_streams(0, Some(mistake)).expect_err(complaint);
         assert!(broken.contains(complaint), "with {mistake:?}: {broken}");
     }
+}
+
+#[test]
+fn reads_without_a_barrier_are_caught() {
+    simulate_reads(0, false).unwrap();
+    let broken = (0..3).find_map(|seed| simulate_reads(seed, true).err()).expect("no read was stale");
+    assert!(broken.contains("a stale read"), "{broken}");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! A channel as a state machine.
 //!
-//! Every method that has a reply goes through the log, even one that changes nothing there. So replies, confirms
-//! and errors come back in the order that the client caused them, and each shows that all before it is done.
+//! Every method that has a reply is a request to the session, which decides whether it needs the log. So replies,
+//! confirms and errors come back in the order that the client caused them, and each shows that all before it is done.
 
 mod consume;
 mod publish;

@@ -31,6 +31,7 @@ pub fn delivery(tag: u64, body: &Bytes, auto_ack: bool) -> Delivery {
         tag,
         message: MessageId(tag),
         offset: None,
+        attempt: None,
         content: Arc::new(content),
         returns: 0,
         show_returns: false,

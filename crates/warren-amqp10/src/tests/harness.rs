@@ -41,6 +41,7 @@ pub fn delivered(tag: u64, body_bytes: usize) -> ChannelEvent {
         cost: body_bytes as u64,
         waited_ms: 0,
         offset: None,
+        attempt: None,
     };
     ChannelEvent::Delivered { consumer: Serial(0), delivery }
 }

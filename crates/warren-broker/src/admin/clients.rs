@@ -68,7 +68,8 @@ fn is_own(login: &Login, connection: &ConnectionView) -> bool {
 impl Admin {
     /// Lists connections. One whose node does not answer lacks its socket's counts and its deliveries from streams.
     pub fn connections(&self, filter: ConnectionFilter) -> Result<Rows<ConnectionView>, Error> {
-        Ok(self.broker.with_client_reports(self.connections_in_machines(filter)?, ClientChoice::All))
+        let rows = self.broker.after_deferred(self.connections_in_machines(filter)?);
+        Ok(self.broker.with_client_reports(rows, ClientChoice::All))
     }
 
     /// The same without asking the connections' nodes.
@@ -82,6 +83,7 @@ impl Admin {
         &self,
         is_wanted: impl Fn(&ConnectionView) -> bool + Send,
     ) -> Result<Option<ConnectionView>, Error> {
+        self.broker.apply_deferred().await;
         let mut all = self.of_clients::<ConnectionView>(&ConnectionFilter::default(), List::Connections);
         while let Some(mut connection) = all.try_next().await? {
             if is_wanted(&connection) {
@@ -116,7 +118,7 @@ impl Admin {
     /// Lists the channels of the connections that pass the filter.
     pub fn channels(&self, filter: ConnectionFilter) -> Result<Rows<ChannelView>, Error> {
         let is_shown = self.checked_filter(&filter)?;
-        let channels = self.of_clients::<ChannelView>(&filter, List::Channels);
+        let channels = self.broker.after_deferred(self.of_clients::<ChannelView>(&filter, List::Channels));
         let shown = channels.try_filter(move |view| ready(is_shown(&view.connection))).boxed();
         Ok(self.broker.with_client_reports(shown, ClientChoice::Reading))
     }

@@ -99,7 +99,9 @@ impl Admin {
 
     /// Passes once a request in the virtual host has gone through the log.
     pub async fn check_alive(&self, vhost: &VhostName) -> Result<(), Error> {
-        self.session(vhost).await?.call(operation::barrier()).await
+        let mut call = self.session(vhost).await?;
+        call.session.use_only_log();
+        call.call(operation::barrier()).await
     }
 
     pub async fn remove_member(&self, node: NodeId) -> Result<ClusterStatus, Error> {

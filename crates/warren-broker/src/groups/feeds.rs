@@ -266,6 +266,13 @@ impl Feeds {
         Kept::Packed(self.memory.hold(encoded.into()))
     }
 
+    /// The position up to which the epoch's node must follow its feed, to have all that this replica has made for it.
+    pub fn last_position(&self, epoch: Epoch) -> Option<u64> {
+        let state = self.state.lock();
+        let feed = state.feeds.get(&epoch)?;
+        Some(feed.kept.back().map_or(feed.whole_after, |(position, _)| *position))
+    }
+
     /// Drops what the epoch's node has had.
     pub fn acknowledge(&self, epoch: Epoch, up_to: u64) {
         if let Some(feed) = self.state.lock().feeds.get_mut(&epoch) {

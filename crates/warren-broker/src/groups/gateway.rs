@@ -160,6 +160,7 @@ impl Broker {
             {
                 let handle = EpochHandle::new(own.epoch, self.host.commons.clone());
                 handle.mark_fed(standing.position);
+                handle.mark_posted(standing.position);
                 return Some(handle);
             }
             let up = NodeUp { node, nonce, replaces: standing.epoch.map(|own| own.epoch), all_cold_since: None };

@@ -18,6 +18,7 @@ use crate::history::HistoryQuery;
 use crate::rabbitmq::error_text;
 use crate::reads::{KeyQuery, Query};
 use crate::replica::LocalReplica;
+use crate::replies::DirectReply;
 
 /// A feed's call ends after a frame of this size, and its node makes another. gRPC keeps a buffer as large as the
 /// largest frame for as long as a call lasts.
@@ -57,9 +58,12 @@ pub(crate) enum Ask {
     History(HistoryQuery),
     Diagnose(Option<Vec<VhostName>>),
     Backup,
+    LiveEpochs,
     /// The rest are of the node itself, and are asked of its replica of the catalog.
     Seats(UserName),
+    Reply(DirectReply),
     Audit,
+    ApplyDeferred,
     Vitals,
     Clients(ClientChoice),
     Links(Option<VhostName>),
@@ -81,7 +85,7 @@ pub(super) struct Standing {
 
 convert! {
     enum Ask as read::Ask {
-        History(query), Diagnose(vhosts), Vitals,
+        History(query), Diagnose(vhosts), Vitals, ApplyDeferred, Reply(reply), LiveEpochs,
         Feed { epoch, after }, CatchUp { revision, node }, List(query), Browse(browse), Backup, Seats(user), Audit,
         DeadLetters(browse), Message { vhost, queue, id },
         Keys(query), Links(vhost), RestartLink { vhost, id }, ReadStream { stream, from },
@@ -102,7 +106,13 @@ impl LocalReplica {
         let only_reply = match ask {
             Ask::Seats(user) => broker.seats.of(&user).to_bytes(version),
             Ask::Clients(choice) => broker.clients.reports(choice).to_bytes(version),
+            Ask::Reply(reply) => broker.take_reply(reply).to_bytes(version),
+            Ask::LiveEpochs => self.live_epochs().to_bytes(version),
             Ask::Audit => broker.host.audit.recent().to_bytes(version),
+            Ask::ApplyDeferred => {
+                broker.apply_own_deferred().await;
+                true.to_bytes(version)
+            }
             Ask::Vitals => broker.own_vitals().to_bytes(version),
             Ask::History(query) => self.histories(query).await.to_bytes(version),
             Ask::Diagnose(vhosts) => self.diagnose(vhosts, broker.config.doctor.stuck_after).await.to_bytes(version),

@@ -1,9 +1,13 @@
 //! One client's connection to the machine, whatever its protocol.
 //!
-//! Requests gather until [`Session::flush`], and their results come back as [`Events`], in order.
+//! Requests gather until [`Session::flush`], and their results come back as [`Events`], in order. Only what must
+//! be stored waits for the log: `early` and `reads` answer the rest.
 
+mod early;
 mod holds;
 mod pacing;
+mod reads;
+mod replying;
 mod token;
 
 use std::collections::VecDeque;
@@ -16,11 +20,12 @@ use tokio_util::task::AbortOnDropHandle;
 use warren_core::command::{ClientInfo, Command, Request, Scope, Settle, Settlement};
 use warren_core::effect::{Event, Outcome};
 use warren_core::spec::Fullness;
-use warren_core::{ConnectionId, Epoch, Error, ErrorKind, Serial, Version, VhostName, limits};
+use warren_core::{ConnectionId, Epoch, Error, ErrorKind, Opening, Serial, Version, VhostName, limits};
 use warren_raft::Flush;
 
 use crate::admission::{Flow, Parcel};
 use crate::audit::Actor;
+use crate::channel_table::ChannelTable;
 use crate::client_board::OwnClient;
 use crate::doctor::Stay;
 use crate::epoch_handle::{EpochHandle, Mailbox};
@@ -28,11 +33,14 @@ use crate::memory::Reservation;
 use crate::metrics::{ConnectionPresence, METRICS, Presence};
 use crate::permissions::PermissionCache;
 use crate::quota::Quota;
+use crate::replies::{Inbox, SeenAttempts};
 use crate::seats::{HeldSeats, Seats};
 use crate::streams::Readers;
 use crate::yielding::{Published, Yielding};
 use crate::{Broker, Login};
 use holds::Holds;
+use reads::Reads;
+use replying::Replier;
 
 /// Past this much that is submitted and not yet applied, the front must stop reading from the client.
 const IN_FLIGHT_BYTES: usize = 2 << 20;
@@ -44,6 +52,16 @@ pub struct Session {
     epoch_handle: Arc<EpochHandle>,
     flow: Arc<Flow>,
     permissions: PermissionCache,
+    opening: Arc<Opening>,
+    channels: Arc<ChannelTable>,
+    reads: Reads,
+    /// The number of the last submission that has [work](early) in it, or will have.
+    last_work: u64,
+    /// Nothing has needed the machine to know of it yet. A call that only reads thus leaves nothing in the log.
+    is_dormant: bool,
+    /// Its [`Command::Close`] has been gathered.
+    is_closed: bool,
+    uses_only_log: bool,
     gathered: Vec<Command>,
     /// The memory for the large bodies among them.
     reservations: Vec<Reservation>,
@@ -75,6 +93,8 @@ pub struct Session {
     /// Deliveries that are written, and not yet given back to the window.
     written_cost: u64,
     readers: Arc<Readers>,
+    inbox: Arc<Inbox>,
+    replier: Replier,
     presence: Option<ConnectionPresence>,
     stay: Option<Box<Stay>>,
 }
@@ -97,9 +117,12 @@ struct Submitted {
 
 /// The receiving half of a client's connection.
 ///
-/// It starts with [`Event::Opened`] unless the session is refused, and ends with [`Event::Closed`].
+/// A client that has said who it is first gets [`Event::Opened`], perhaps twice, unless the session is refused. It ends
+/// with [`Event::Closed`].
 pub struct Events {
     mailbox: Mailbox,
+    inbox: Arc<Inbox>,
+    seen_attempts: SeenAttempts,
     readers: Arc<Readers>,
 }
 
@@ -150,17 +173,25 @@ impl Broker {
         let mailbox = epoch_handle.open_mailbox();
         // Version 1 cannot tell the two apart, and managing it must not bring a switch about.
         let for_management = purpose == Purpose::Management && self.version() >= Version::V2;
-        let open = Command::Open { vhost: vhost.clone(), user: login.user().clone(), by_token, for_management };
+        let opening = Opening { vhost: vhost.clone(), user: login.user().clone(), by_token, for_management };
         let readers =
             Readers::new(self.clone(), epoch_handle.clone(), mailbox.flow.serial, vhost.clone(), login.user().clone());
+        let inbox = Inbox::new(self.clone(), epoch_handle.clone(), mailbox.flow.serial, vhost.clone(), &readers);
         let mut session = Session {
             broker: self.clone(),
             flow: mailbox.flow.clone(),
             quota: epoch_handle.quotas.of(&vhost),
             epoch_handle,
+            opening: Arc::new(opening),
+            channels: mailbox.channels.clone(),
+            reads: Reads::default(),
+            last_work: 0,
+            is_dormant: true,
+            is_closed: false,
+            uses_only_log: false,
             gathered: Vec::new(),
             reservations: Vec::new(),
-            flush: Flush::Now,
+            flush: Flush::Eventually,
             holds: Holds::default(),
             awaited_version: Version::default(),
             prepaid: 0,
@@ -177,12 +208,14 @@ impl Broker {
             backpressured: false,
             written_cost: 0,
             readers: readers.clone(),
+            inbox: inbox.clone(),
+            replier: Replier::default(),
             presence: None,
             stay: None,
         };
-        session.gather(open);
+        session.gather_opening();
         session.close_at_expiry();
-        Ok((session, Events { mailbox, readers }))
+        Ok((session, Events { mailbox, inbox, seen_attempts: SeenAttempts::default(), readers }))
     }
 }
 
@@ -196,10 +229,9 @@ impl Events {
             }
             tokio::select! {
                 biased;
-                mut event = self.mailbox.next() => {
-                    self.readers.note_event(&mut event);
+                mut event = self.mailbox.next() => if self.take(&mut event) {
                     return event;
-                }
+                },
                 () = self.readers.has_events(), if has_readers => {}
             }
         }
@@ -207,11 +239,20 @@ impl Events {
 
     /// The next event, if there is one already. The machine's go before those of the readers of streams.
     pub fn ready(&mut self) -> Option<Event> {
-        let Ok(mut event) = self.mailbox.events.try_recv() else {
-            return self.readers.has_begun().then(|| self.readers.take_event()).flatten();
-        };
-        self.readers.note_event(&mut event);
-        Some(event)
+        while let Ok(mut event) = self.mailbox.events.try_recv() {
+            if self.take(&mut event) {
+                return Some(event);
+            }
+        }
+        self.readers.has_begun().then(|| self.readers.take_event()).flatten()
+    }
+
+    /// Does the node's part of an event from the mailbox, and returns whether the front is to get it.
+    #[inline]
+    fn take(&mut self, event: &mut Event) -> bool {
+        let is_for_front = self.inbox.note_event(event, &mut self.seen_attempts);
+        self.readers.note_event(event);
+        is_for_front
     }
 }
 
@@ -246,6 +287,7 @@ impl Session {
         {
             return self.hold_for(std::future::ready(Err(error)));
         }
+        self.begin_work();
         self.gathered.push(command);
         self.flush = Flush::Now;
     }
@@ -261,12 +303,12 @@ impl Session {
             client: client.clone(),
             counts,
         });
-        self.gather(Command::SetClientInfo(Box::new(client)));
         self.name_actor();
         let seats = self.seats.insert(HeldSeats::new(self.broker.clone(), self.permissions.user().clone()));
         if let Some(check) = seats.take(Seats { connections: 1, channels: self.unseated_channels }) {
             self.hold_for(check);
         }
+        self.gather_introduction(Command::SetClientInfo(Box::new(client)));
     }
 
     fn id(&self) -> ConnectionId {
@@ -323,7 +365,7 @@ impl Session {
                 self.hold_for(check);
             }
         }
-        self.gather(Command::OpenChannel(channel, number));
+        self.gather_channel_opening(channel, number);
         channel
     }
 
@@ -362,9 +404,13 @@ impl Session {
         Ok(())
     }
 
-    /// If requests are held back, what to wait for before flushing again.
+    /// If requests are held back or are being read, what to wait for before flushing again.
     pub fn release(&self) -> Option<impl Future<Output = ()> + Send + use<>> {
-        self.holds.first()
+        let attempt = || {
+            let of_reads = || self.reads.end_of_attempt().map(Either::Right);
+            self.replier.answer().map(Either::Left).or_else(of_reads)
+        };
+        self.holds.first().map(Either::Left).or_else(|| attempt().map(Either::Right))
     }
 
     /// Gathers an urgent request. Fails, and sends nothing, if the user may not make the request.
@@ -375,6 +421,7 @@ impl Session {
     /// Gathers a request, and says whether it may wait for a later batch.
     pub fn request_with(&mut self, flush: Flush, channel: Serial, request: Request) -> Result<(), Error> {
         self.check(&request)?;
+        self.inbox.note_request(channel, &request);
         let Some(request) = self.readers.take_request(channel, request)? else { return Ok(()) };
         let request = self.permissions.mark_topic_keys(request);
         if !self.is_named && request.may_change_topology() {
@@ -383,14 +430,18 @@ impl Session {
         if matches!(request, Request::Publish(_) | Request::StagePublish(_)) {
             self.pace_publish();
         }
+        let flush = self.replier.note_request(flush, &request);
+        let Some(request) = self.answer_early(channel, request) else { return Ok(()) };
+        let Some(request) = self.take_read(channel, request) else { return Ok(()) };
+        let flush = if matches!(request, Request::Written(_)) { self.channels.written_flush() } else { flush };
         self.gather_request(flush, channel, request);
         Ok(())
     }
 
     fn gather_request(&mut self, flush: Flush, channel: Serial, request: Request) {
-        if flush == Flush::Now {
-            self.flush = flush;
-        }
+        self.begin_work();
+        self.channels.note_request(channel, &request);
+        self.flush = self.flush.max(flush);
         if let Request::Publish(publish) = &request {
             self.yielding.gather(publish.content.body.len());
             self.backpressured |= self.yielding.must_wait();
@@ -427,26 +478,27 @@ impl Session {
 
     /// Reports that a delivery has left this node, or has been dropped with its channel.
     pub fn refill(&mut self, cost: u64) {
-        self.written_cost += if self.readers.has_begun() { self.readers.refill(cost) } else { cost };
+        self.written_cost += self.readers.own.refill(cost);
     }
 
     /// Asks for [`Event::Closed`], which comes once everything before it is done.
     pub fn close(&mut self) {
         self.readers.end();
-        self.gather(Command::Close);
+        self.gather_closing();
     }
 
     /// Submits what is gathered, and takes note of what has been applied since the last flush.
     pub fn flush(&mut self) {
-        if self.holds.remain() {
+        if self.holds.remain() || self.sends_reply() {
             return;
         }
+        self.continue_reads();
         // What is left unreported is too little to close the window.
         if self.written_cost >= limits::DELIVERY_WINDOW_BYTES / 4 {
             let cost = std::mem::take(&mut self.written_cost);
             self.gather(Command::Refill(cost));
         }
-        if self.gathered.is_empty() {
+        if self.gathered.is_empty() || self.is_dormant {
             self.reservations.clear();
         } else {
             let version = self.broker.version();
@@ -473,11 +525,12 @@ impl Session {
         let publishes = METRICS.count_publishes(&commands);
         self.in_flight.push_back(Submitted { bytes, publishes, published: self.yielding.submit(), at: Instant::now() });
         self.in_flight_bytes += bytes;
+        self.replier.note_submission(self.applied + self.in_flight.len() as u64, &commands);
         let parcel = Parcel {
             flow: self.flow.clone(),
             commands,
             bytes,
-            flush: std::mem::replace(&mut self.flush, Flush::Deferred),
+            flush: std::mem::replace(&mut self.flush, Flush::Eventually),
             version,
             reservations: std::mem::take(&mut self.reservations),
         };
@@ -528,11 +581,13 @@ impl Drop for Session {
         // Nothing that is held back is done without its release.
         if std::mem::take(&mut self.holds).remain() {
             self.gathered.clear();
+            self.is_closed = false;
         }
         // Otherwise the end of the epoch closes it, and the machine knows that the client did not choose to leave.
         if !self.epoch_handle.has_ended() {
-            self.close();
+            self.gather_departure();
         }
+        self.reads = Reads::default();
         self.flush();
     }
 }

@@ -67,7 +67,7 @@ impl SharedReads {
             return Some(known.clone());
         }
         let read = broker.read_stream(broker.stream_source(group)?, stream, offset).await?;
-        let bytes = read.messages.iter().map(|message| super::reader::cost_of(&message.content) as usize).sum();
+        let bytes = read.messages.iter().map(|message| crate::own_deliveries::cost_of(&message.content) as usize).sum();
         let batch = Arc::new(Batch { stream, read, bytes });
         if (1..=RECENT_BYTES).contains(&bytes) {
             let mut recent = self.recent.lock();

@@ -10,7 +10,6 @@ mod growth;
 mod reader;
 mod readers;
 mod status;
-mod tags;
 #[cfg(test)]
 mod tests;
 

@@ -10,16 +10,16 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use warren_core::effect::Delivery;
-use warren_core::message::Content;
 use warren_core::message::filter::{Filter, FilterError};
 use warren_core::stream::StreamMessage;
-use warren_core::{ErrorKind, Serial, limits};
+use warren_core::{ErrorKind, Serial};
 
 use super::fetch::Batch;
 use super::readers::Readers;
 use super::status::Status;
 use crate::audit::wall_clock_ms;
 use crate::memory::Loan;
+use crate::own_deliveries::cost_of;
 
 /// The steps of a filter in one turn, which take about a millisecond.
 const FILTER_STEPS: u64 = 100_000;
@@ -27,11 +27,6 @@ const FILTER_STEPS: u64 = 100_000;
 const KEEPS_BATCH_FOR: Duration = Duration::from_secs(1);
 /// The pause after a replica has not answered, or has been behind.
 const RETRY: Duration = Duration::from_millis(20);
-
-/// What a delivery takes from its connection's window.
-pub(super) fn cost_of(content: &Content) -> u64 {
-    (content.body.len() + content.envelope_size()) as u64 + limits::DELIVERY_OVERHEAD_BYTES
-}
 
 /// A reader, with its place in its stream.
 pub(super) struct Reader {
@@ -188,6 +183,7 @@ impl Reader {
             spare_credit: true,
             cost: cost_of(&message.content),
             waited_ms: 0,
+            attempt: None,
         }
     }
 }

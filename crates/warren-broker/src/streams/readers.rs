@@ -7,23 +7,20 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
-use warren_core::command::{Consume, ConsumerKind, LinkFlow, Request, Settle};
+use warren_core::command::{Consume, ConsumerKind, LinkFlow, Request};
 use warren_core::effect::{ChannelEvent, Delivery, Event, Reading, Reply};
 use warren_core::message::Value;
 use warren_core::message::filter::Filter;
-use warren_core::{ConnectionId, Error, ErrorKind, Name, QueueName, Serial, UserName, Version, VhostName, limits};
+use warren_core::{ConnectionId, Error, ErrorKind, Name, QueueName, Serial, UserName, Version, VhostName};
 
 use super::credit::Credit;
 use super::reader::Reader;
 use super::status::{ReaderView, Status};
-use super::tags::Tags;
 use crate::Broker;
 use crate::client_board::ClientCounts;
 use crate::epoch_handle::EpochHandle;
 use crate::metrics::METRICS;
-
-/// With this many of their deliveries unacked, a connection's readers wait, whatever their prefetch. Each takes memory.
-const UNACKED: usize = 1 << 17;
+use crate::own_deliveries::OwnDeliveries;
 
 /// The readers of one session, which its two halves and their tasks share.
 pub(crate) struct Readers {
@@ -31,15 +28,16 @@ pub(crate) struct Readers {
     pub(super) epoch_handle: Arc<EpochHandle>,
     /// The session's, to which they add their deliveries.
     pub counts: Arc<ClientCounts>,
+    /// The session's tags and window, which they share with its direct replies.
+    pub own: Arc<OwnDeliveries>,
     connection: Serial,
     vhost: VhostName,
     user: UserName,
-    /// Until a reader has started, the session's deliveries and acks need not look at `state`.
+    /// Until a reader has started, the session need not look for their events.
     has_begun: AtomicBool,
     state: Mutex<State>,
     /// Held by the reader whose turn it is, or is next once the window has room.
     turn: tokio::sync::Mutex<()>,
-    has_room: Notify,
     has_events: Notify,
 }
 
@@ -48,15 +46,10 @@ struct State {
     /// The consumers that may yet turn out to be readers, by their channels. Only the machine knows a queue's type.
     candidates: BTreeMap<(Serial, Serial), Candidate>,
     running: BTreeMap<Serial, Running>,
-    channels: BTreeMap<Serial, Channel>,
+    /// The readers of each channel that has had one.
+    channels: BTreeMap<Serial, Vec<Serial>>,
     /// What the front has yet to take, each with its consumer.
     events: VecDeque<(Serial, ChannelEvent)>,
-    /// The cost of the readers' deliveries that have not been written.
-    window_bytes: u64,
-    /// The readers' deliveries that the channels' tags remember.
-    unacked: usize,
-    /// The costs of the deliveries that the front has taken and not yet refilled, and whether each is a reader's.
-    unwritten: VecDeque<(u64, bool)>,
 }
 
 struct Candidate {
@@ -76,14 +69,6 @@ struct Running {
     _task: AbortOnDropHandle<()>,
 }
 
-/// A channel that has had a reader.
-struct Channel {
-    tags: Tags,
-    /// Whether it may have other consumers, and gives credit by settling. Only AMQP 0-9-1's do.
-    is_shared: bool,
-    readers: Vec<Serial>,
-}
-
 impl Readers {
     pub fn new(
         broker: Arc<Broker>,
@@ -96,13 +81,13 @@ impl Readers {
             broker,
             epoch_handle,
             counts: Arc::default(),
+            own: Arc::default(),
             connection,
             vhost,
             user,
             has_begun: AtomicBool::new(false),
             state: Mutex::default(),
             turn: tokio::sync::Mutex::default(),
-            has_room: Notify::new(),
             has_events: Notify::new(),
         })
     }
@@ -120,11 +105,7 @@ impl Readers {
             Request::Cancel(consumer) => self.end_reader(channel, *consumer),
             Request::Close => self.end_channel(channel),
             Request::Flow(flow) if self.grant(channel, *flow) => return Ok(None),
-            _ if self.has_begun() => {
-                let translated = self.state.lock().translate(channel, request);
-                self.has_room.notify_one();
-                return translated;
-            }
+            _ if self.own.has_begun() => return self.state.lock().translate(&self.own, channel, request),
             _ => {}
         }
         Ok(Some(request))
@@ -159,13 +140,11 @@ impl Readers {
         let state = &mut *self.state.lock();
         state.candidates.extract_if((channel, Serial(0))..=(channel, Serial(u64::MAX)), |_, _| true).for_each(drop);
         self.counts.forget(channel);
-        let Some(channel) = state.channels.remove(&channel) else { return };
-        for reader in &channel.readers {
-            state.running.remove(reader);
-            self.counts.forget(*reader);
+        for reader in state.channels.remove(&channel).unwrap_or_default() {
+            state.running.remove(&reader);
+            self.counts.forget(reader);
         }
-        state.unacked -= channel.tags.unacked_from_readers();
-        self.has_room.notify_one();
+        self.own.end_channel(channel);
     }
 
     /// Returns whether the flow is a reader's.
@@ -185,42 +164,11 @@ impl Readers {
         true
     }
 
-    /// Takes the readers' part of what has been written, and returns the machine's. Fronts refill in about the order in
-    /// which they were given the deliveries, and the sums come out right in any order.
-    pub fn refill(&self, mut cost: u64) -> u64 {
-        let state = &mut *self.state.lock();
-        let mut for_machine = 0;
-        while cost > 0
-            && let Some((owed, is_readers)) = state.unwritten.front_mut()
-        {
-            let paid = cost.min(*owed);
-            cost -= paid;
-            *owed -= paid;
-            if *is_readers {
-                state.window_bytes -= paid;
-            } else {
-                for_machine += paid;
-            }
-            state.unwritten.pop_front_if(|(owed, _)| *owed == 0);
-        }
-        self.has_room.notify_one();
-        for_machine + cost
-    }
-
-    /// Acts on an event from the machine, and gives a delivery in it the tag that the client is to see.
+    /// Acts on an event from the machine.
     #[inline]
-    pub fn note_event(self: &Arc<Self>, event: &mut Event) {
+    pub fn note_event(self: &Arc<Self>, event: &Event) {
         let Event::On(channel, event) = event else { return };
         match event {
-            ChannelEvent::Delivered { delivery, .. } | ChannelEvent::Replied(Reply::Got { delivery, .. })
-                if self.has_begun() =>
-            {
-                let state = &mut *self.state.lock();
-                state.count_unwritten(delivery.cost, false);
-                if let Some(channel) = state.channels.get_mut(channel) {
-                    delivery.tag = channel.tags.add_from_queue(delivery.tag, delivery.auto_ack);
-                }
-            }
             ChannelEvent::Replied(Reply::Reading(reading)) => self.start(*channel, reading),
             ChannelEvent::Cancelled(consumer) => self.end_reader(*channel, *consumer),
             ChannelEvent::Failed { .. } => self.end_channel(*channel),
@@ -263,9 +211,8 @@ impl Readers {
         };
         let task = AbortOnDropHandle::new(tokio::spawn(reader.run()));
         state.running.insert(consumer, Running { channel, credit: candidate.credit, wake, _task: task });
-        let is_shared = candidate.kind == ConsumerKind::Channel;
-        let first_reader = || Channel { tags: Tags::after(reading.last_tag), is_shared, readers: Vec::new() };
-        state.channels.entry(channel).or_insert_with(first_reader).readers.push(consumer);
+        state.channels.entry(channel).or_default().push(consumer);
+        self.own.begin_channel(channel, reading.last_tag, candidate.kind == ConsumerKind::Channel);
     }
 
     /// The readers' next event, if there is one.
@@ -273,19 +220,15 @@ impl Readers {
         let state = &mut *self.state.lock();
         loop {
             let (consumer, mut event) = state.events.pop_front()?;
-            let channel = state.running.get(&consumer).map(|reader| reader.channel);
-            if let ChannelEvent::Delivered { delivery, .. } = &mut event {
-                let Some(channel) = channel.and_then(|channel| state.channels.get_mut(&channel)) else {
-                    state.window_bytes -= delivery.cost;
-                    self.has_room.notify_one();
-                    continue;
-                };
-                delivery.tag = channel.tags.add_from_stream(channel.is_shared.then_some(consumer));
-                state.unacked += usize::from(channel.is_shared);
-                state.count_unwritten(delivery.cost, true);
-            }
-            if let Some(channel) = channel {
-                return Some(Event::On(channel, event));
+            match (state.running.get(&consumer).map(|reader| reader.channel), &mut event) {
+                (None, ChannelEvent::Delivered { delivery, .. }) => self.own.drop_own(delivery),
+                (None, _) => {}
+                (Some(channel), ChannelEvent::Delivered { delivery, .. }) => {
+                    if self.own.number_own(channel, Some(consumer), delivery) {
+                        return Some(Event::On(channel, event));
+                    }
+                }
+                (Some(channel), _) => return Some(Event::On(channel, event)),
             }
         }
     }
@@ -316,9 +259,7 @@ impl Readers {
     /// Waits until the readers that asked before have had their turns, and the window has room.
     pub(super) async fn take_turn(&self) -> tokio::sync::MutexGuard<'_, ()> {
         let turn = self.turn.lock().await;
-        while !self.state.lock().has_room() {
-            self.has_room.notified().await;
-        }
+        self.own.room().await;
         turn
     }
 
@@ -333,7 +274,7 @@ impl Readers {
             METRICS.count_read(deliveries.len() as u64, first.auto_ack);
             self.counts.count_read(*channel, consumer, deliveries.len() as u64, first.auto_ack, now_ms);
             credit.spend(deliveries.len() as u32);
-            state.window_bytes += deliveries.iter().map(|delivery| delivery.cost).sum::<u64>();
+            self.own.fill_window(deliveries.iter().map(|delivery| delivery.cost).sum());
             let delivered = deliveries.into_iter().map(|delivery| ChannelEvent::Delivered { consumer, delivery });
             state.events.extend(delivered.chain(credit.end_drain(None)).map(|event| (consumer, event)));
             self.has_events.notify_one();
@@ -357,81 +298,33 @@ impl Readers {
 }
 
 impl State {
-    fn has_room(&self) -> bool {
-        self.window_bytes < limits::DELIVERY_WINDOW_BYTES && self.unacked < UNACKED
-    }
-
-    fn count_unwritten(&mut self, cost: u64, is_readers: bool) {
-        match self.unwritten.back_mut().filter(|(_, last_is_readers)| *last_is_readers == is_readers) {
-            Some((owed, _)) => *owed += cost,
-            None => self.unwritten.push_back((cost, is_readers)),
-        }
-    }
-
     fn end_reader(&mut self, channel: Serial, consumer: Serial) {
         self.candidates.remove(&(channel, consumer));
         if self.running.remove(&consumer).is_some()
-            && let Some(channel) = self.channels.get_mut(&channel)
+            && let Some(readers) = self.channels.get_mut(&channel)
         {
-            channel.readers.retain(|reader| *reader != consumer);
+            readers.retain(|reader| *reader != consumer);
         }
     }
 
-    /// Turns the client's tags into the machine's, and gives readers the credit that a request brings.
-    fn translate(&mut self, channel: Serial, request: Request) -> Result<Option<Request>, Error> {
-        let Some(Channel { tags, is_shared, readers }) = self.channels.get_mut(&channel) else {
-            return Ok(Some(request));
-        };
+    /// Gives readers the credit that a request brings, and turns the client's tags into the machine's.
+    fn translate(&mut self, own: &OwnDeliveries, channel: Serial, request: Request) -> Result<Option<Request>, Error> {
         let mut change_credit = |consumer: Serial, change: &dyn Fn(&mut Credit)| {
             if let Some(reader) = self.running.get_mut(&consumer) {
                 change(&mut reader.credit);
                 reader.wake.notify_one();
             }
         };
-        let give_credit = |consumer| {
-            self.unacked -= 1;
-            change_credit(consumer, &Credit::settle_one);
-        };
-        Ok(match request {
-            Request::Pause(is_paused) => {
+        match (&request, self.channels.get(&channel)) {
+            (&Request::Pause(is_paused), Some(readers)) => {
                 readers.iter().for_each(|reader| change_credit(*reader, &|credit| credit.pause(is_paused)));
-                None
+                Ok(None)
             }
-            Request::Settle(_) | Request::Written(_) | Request::Annotate { .. } if !*is_shared => None,
-            Request::Settle(settle) => {
-                let for_machine = tags.translate(settle)?;
-                tags.settle(settle, give_credit);
-                for_machine.map(Request::Settle)
-            }
-            Request::Written(tag) => tags.written(tag).map(Request::Written),
-            Request::StageSettle(settle) => stage(tags, settle)?.map(Request::StageSettle),
-            Request::CheckSettle(settle) => stage(tags, settle)?.map(Request::CheckSettle),
-            Request::Commit { publishes, settles } => {
-                let settles = settles.into_iter().filter_map(|settle| tags.translate(settle).transpose());
-                let settles = settles.collect::<Result<_, _>>()?;
-                let mut give_credit = give_credit;
-                for settle in tags.take_staged() {
-                    tags.settle(settle, &mut give_credit);
-                }
-                Some(Request::Commit { publishes, settles })
-            }
-            Request::NoteMode(_) => {
-                tags.take_staged();
-                Some(request)
-            }
-            Request::Recover(spared) => Some(Request::Recover(tags.recover(&spared, give_credit))),
-            Request::ChangePrefetch(prefetch) => {
+            (&Request::ChangePrefetch(prefetch), Some(readers)) => {
                 readers.iter().for_each(|reader| change_credit(*reader, &|credit| credit.change_prefetch(prefetch)));
-                Some(request)
+                Ok(Some(request))
             }
-            other => Some(other),
-        })
+            _ => own.translate(channel, request, |reader| change_credit(reader, &Credit::settle_one)),
+        }
     }
-}
-
-/// Keeps a transaction's settlement for its commit, and returns the machine's part in it.
-fn stage(tags: &mut Tags, settle: Settle) -> Result<Option<Settle>, Error> {
-    let for_machine = tags.translate(settle)?;
-    tags.stage(settle);
-    Ok(for_machine)
 }

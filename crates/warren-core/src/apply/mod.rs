@@ -14,6 +14,7 @@ mod redrive;
 mod requests;
 mod transaction;
 mod turns;
+mod unchanged;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -30,6 +31,7 @@ pub(crate) use mirror::follow_catalog;
 pub(crate) use nodes::{end_epoch, node_up};
 pub(crate) use requests::execute;
 pub(crate) use turns::BatchShares;
+pub(crate) use unchanged::{idle_caller, reply_without_change};
 
 use crate::context::{Budget, Context};
 use crate::epochs::Epochs;

@@ -11,7 +11,7 @@ use crate::catalog::{Leg, Route};
 use crate::command::Publish;
 use crate::contents::MessageMeta;
 use crate::context::DigestCode;
-use crate::effect::{ChannelEvent, Outcome};
+use crate::effect::{Attempt, ChannelEvent, Outcome};
 use crate::error::{Cause, Error};
 use crate::ids::{Caller, QueueId};
 use crate::limits;
@@ -105,13 +105,14 @@ pub(super) fn send_part(state: &mut State, caller: Caller, publish: Publish, mut
 
 fn send_to_route(state: &mut State, caller: Caller, publish: Publish, route: &Route) -> Outcome {
     let State { cx, topology, sessions, .. } = state;
-    let Publish { content, mandatory, persistent, priority, ttl_ms, delay_ms, .. } = publish;
+    let Publish { content, mandatory, persistent, priority, ttl_ms, delay_ms, attempt, .. } = publish;
     let content = Arc::new(content);
     let meta = MessageMeta::new(&content, persistent, priority, ttl_ms, cx.now_ms);
     cx.budget.spend(route.steps() as u64 / 8);
     for address in &route.replies {
         cx.charge(1);
-        sessions.deliver_reply(cx, caller.vhost, *address, &content, meta);
+        let attempt = (attempt > 0).then_some(Attempt { replier: caller.connection, number: attempt });
+        sessions.deliver_reply(cx, caller.vhost, *address, &content, meta, attempt);
     }
     topology.queues.keep_until_due(cx, route, &content, meta, delay_ms);
     if route.is_empty() {

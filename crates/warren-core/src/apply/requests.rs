@@ -11,6 +11,7 @@ use crate::error::{Cause, Error};
 use crate::ids::{Caller, ChannelId, QueueId};
 use crate::limits;
 use crate::notice::Notice;
+use crate::queues::Queue;
 use crate::sessions::{Departure, Opening};
 use crate::spec::{DeleteConditions, ExchangeKind, ExchangeSpec, PurgeScope, QueueSpec, REPLY_TO};
 
@@ -151,7 +152,9 @@ fn answer(state: &mut State, caller: Caller, request: Request) -> Result<Option<
             return delete_queue(state, caller, &queue, DeleteConditions { if_unused, if_empty });
         }
 
-        Request::ConsumeReplies { consumer, secret } => sessions.consume_replies(caller, consumer, secret)?,
+        Request::ConsumeReplies { consumer, secret } => {
+            return sessions.consume_replies(cx, caller, consumer, secret).map(Some);
+        }
         Request::Cancel(consumer) => sessions.cancel(cx, topology, caller, consumer),
         Request::Attach(attachment) => sessions.attach(cx, topology, caller, *attachment)?,
         Request::SharePrefetch(limit) => sessions.share_prefetch(cx, &mut topology.queues, caller, limit),
@@ -237,32 +240,47 @@ fn declare_queue(state: &mut State, caller: Caller, spec: QueueSpec) -> Result<R
 }
 
 fn inspect_queue(state: &mut State, caller: Caller, name: QueueName) -> Result<Reply, Error> {
-    if name == REPLY_TO || state.sessions.is_reply_address(caller, &name) {
-        return Ok(Reply::Queue { name, ready: 0, consumers: 1 });
+    if let Some(status) = reply_address_status(state, caller, &name) {
+        return Ok(status);
     }
     let id = state.topology.accessible_queue(caller, &name)?;
     Ok(use_queue(state, id))
 }
 
+/// What a passive declare finds, if the name is that of direct replies.
+pub(super) fn reply_address_status(state: &State, caller: Caller, name: &QueueName) -> Option<Reply> {
+    let is_address = *name == REPLY_TO || state.sessions.is_reply_address(caller, name);
+    is_address.then(|| Reply::Queue { name: name.clone(), ready: 0, consumers: 1 })
+}
+
 /// A consumer of direct replies shows as an exclusive queue, so that a server can ask whether its client still waits.
 fn find_queue(state: &mut State, caller: Caller, name: QueueName) -> Option<FoundQueue> {
-    let (spec, ready, consumers) = if state.sessions.is_reply_address(caller, &name) {
-        (QueueSpec { name, exclusive: true, auto_delete: true, ..QueueSpec::default() }, 0, 1)
+    let found = if state.sessions.is_reply_address(caller, &name) {
+        let spec = QueueSpec { name, exclusive: true, auto_delete: true, ..QueueSpec::default() };
+        FoundQueue { kind: spec.queue_type().as_str().into(), spec, ready: 0, consumers: 1 }
     } else {
         let id = state.topology.catalog.find_queue(caller.vhost, &name)?;
         use_queue(state, id);
-        let queue = &state.topology.queues[id];
-        (queue.spec().clone(), queue.ready(), queue.consumers().len() as u64)
+        describe_queue(&state.topology.queues[id])
     };
-    state.cx.charge(spec.arguments.to_form().len() as u64 / 64);
-    Some(FoundQueue { kind: spec.queue_type().as_str().into(), spec, ready, consumers })
+    state.cx.charge(found.spec.arguments.to_form().len() as u64 / 64);
+    Some(found)
+}
+
+pub(super) fn describe_queue(queue: &Queue) -> FoundQueue {
+    let spec = queue.spec().clone();
+    let consumers = queue.consumers().len() as u64;
+    FoundQueue { kind: spec.queue_type().as_str().into(), spec, ready: queue.ready(), consumers }
 }
 
 /// Counts as a use of the queue, and reports it once its expired messages are gone.
 pub(super) fn use_queue(State { cx, topology, sessions, .. }: &mut State, id: QueueId) -> Reply {
     topology.queues.mark_used(cx, id);
     sessions.serve(cx, topology, id);
-    let queue = &topology.queues[id];
+    queue_status(&topology.queues[id])
+}
+
+pub(super) fn queue_status(queue: &Queue) -> Reply {
     Reply::Queue { name: queue.spec().name.clone(), ready: queue.ready(), consumers: queue.consumers().len() as u64 }
 }
 

@@ -118,6 +118,17 @@ impl Catalog {
         Ok(found.into_iter().map(|id| self.bindings[id].arguments.clone()).collect())
     }
 
+    /// Checks a binding, and says what adding it would do.
+    pub(crate) fn check_binding(
+        &self,
+        source: ExchangeId,
+        destination: Destination,
+        spec: &BindingSpec,
+    ) -> Result<Change, Error> {
+        check_binding_for(self.exchanges[source].spec.routing(), spec)?;
+        Ok(Change::after_replacing(self.find_binding(source, destination, spec)))
+    }
+
     /// Adds a binding, unless there is such a one.
     pub(crate) fn bind(
         &mut self,
@@ -126,11 +137,10 @@ impl Catalog {
         destination: Destination,
         spec: BindingSpec,
     ) -> Result<Change, Error> {
-        let exchange = &self.exchanges[source];
-        check_binding_for(exchange.spec.routing(), &spec)?;
-        if self.find_binding(source, destination, &spec).is_some() {
+        if self.check_binding(source, destination, &spec)? == Change::Updated {
             return Ok(Change::Updated);
         }
+        let exchange = &self.exchanges[source];
         let id = BindingId(cx.ids.next());
         let binding = Binding { source, destination, key: spec.key, arguments: spec.arguments, vhost: exchange.vhost };
         self.bindings.insert(id, binding);

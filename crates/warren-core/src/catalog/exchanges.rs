@@ -152,16 +152,22 @@ impl Catalog {
         self.exchange_named(vhost, name).map(drop)
     }
 
+    /// Checks a declaration against the exchange that has its name, if there is one.
+    pub(crate) fn check_existing_exchange(&self, vhost: VhostId, spec: &ExchangeSpec) -> Option<Result<(), Error>> {
+        let current = self.exchange_spec(vhost, &spec.name)?;
+        Some(check_exchange(&self.vhost(vhost).name, spec, Some(current)))
+    }
+
     pub(crate) fn declare_exchange(
         &mut self,
         cx: &mut Context,
         vhost: VhostId,
         spec: ExchangeSpec,
     ) -> Result<(), Error> {
-        let vhost_name = &self.vhost(vhost).name;
-        if let Some(current) = self.exchange_spec(vhost, &spec.name) {
-            return check_exchange(vhost_name, &spec, Some(current));
+        if let Some(checked) = self.check_existing_exchange(vhost, &spec) {
+            return checked;
         }
+        let vhost_name = &self.vhost(vhost).name;
         check_new_exchange(cx, vhost_name, &spec)?;
         cx.outbox.notice(Notice::of_exchange("exchange.created", vhost_name, &spec));
         self.create_exchange(cx, vhost, spec);

@@ -41,7 +41,7 @@ convert! {
     enum LinkRole as command::LinkRole { Sender, Receiver }
     struct LinkFlow as command::LinkFlow { consumer, delivery_count, credit, drain, echo }
     struct Publish as command::Publish {
-        content, mandatory, persistent, priority, ttl_ms, delay_ms, unless_topic, queue, rejectable,
+        content, mandatory, persistent, priority, ttl_ms, delay_ms, unless_topic, queue, rejectable, attempt,
     }
     struct QueueChange as command::QueueChange { queue, durable, arguments }
     struct PurgeKey as command::PurgeKey { queue, key, resume }

@@ -335,6 +335,8 @@ pub struct Publish {
     pub queue: Option<QueueName>,
     /// An error in routing it is only its own, and leaves the channel open. That does not hold in a transaction.
     pub rejectable: bool,
+    /// For a direct reply, the number of its [attempt](crate::effect::Attempt) from node to node. Zero is none.
+    pub attempt: u64,
 }
 
 impl Publish {

@@ -7,13 +7,14 @@ mod streams;
 use std::sync::Arc;
 
 use warren_format::{Convert, DecodeError, Version, take_first};
-use warren_ids::{ConnectionId, Epoch};
+use warren_ids::{ConnectionId, Epoch, Serial};
 use warren_kv::{Changes, Storage, stored_version};
 
 use crate::apply::{self, BatchShares, State};
-use crate::command::{Entry, Submission};
-use crate::effect::{Audience, Effect};
+use crate::command::{Entry, Request, Submission};
+use crate::effect::{Audience, Effect, Reply};
 use crate::epochs::NodeEpoch;
+use crate::sessions::Opening;
 use crate::traffic::Tally;
 
 /// This build cannot follow the cluster, and must stop.
@@ -102,7 +103,7 @@ impl Machine {
             Entry::Place(change) => apply::place(state, change),
             Entry::Mirror(mirror) => apply::follow_catalog(state, mirror),
         }
-        if !self.state.is_catalog() {
+        if !self.state.is_catalog() || self.state.cx.behaviour().lets_replies_skip_the_log() {
             self.state.position += 1;
         }
         if !self.has_just_switched() {
@@ -116,13 +117,27 @@ impl Machine {
         Ok(self.state.cx.outbox.take_effects())
     }
 
+    /// The reply that a request would get in an entry stamped `now_ms`, if it would succeed and change nothing but
+    /// statistics. A connection or channel that the machine does not know is taken to be about to open.
+    pub fn reply_without_change(
+        &self,
+        connection: ConnectionId,
+        opening: &Opening,
+        channel: Serial,
+        request: &Request,
+        now_ms: u64,
+    ) -> Option<Reply> {
+        let caller = apply::idle_caller(&self.state, connection, opening, channel, now_ms)?;
+        apply::reply_without_change(&self.state, caller, request)
+    }
+
     /// What the last entry did. Only one node is told, so that the nodes' counts add up to the cluster's.
     pub fn tally(&self) -> Tally {
         self.state.cx.tally
     }
 
-    /// How many entries a data group has applied. Unlike the log's index it leaves out Raft's own, which have no
-    /// effects.
+    /// How many entries the group has applied, which the catalog counts from version 2. Unlike the log's index it leaves
+    /// out Raft's own, which have no effects.
     pub fn position(&self) -> u64 {
         self.state.position
     }

@@ -317,6 +317,12 @@ impl Machine {
         self.all_queues().iter().any(|(_, queue)| queue.spec().durable && queue.unused_at_ms().is_some())
     }
 
+    /// When each queue will have been unused for its `x-expires`.
+    #[cfg(test)]
+    pub(crate) fn expiry_times(&self) -> Vec<Option<u64>> {
+        self.all_queues().iter().map(|(_, queue)| queue.unused_at_ms()).collect()
+    }
+
     #[cfg(test)]
     pub(crate) fn is_open(&self, connection: ConnectionId, channel: crate::ids::ChannelId) -> bool {
         self.state.sessions.caller(connection, channel).is_some()

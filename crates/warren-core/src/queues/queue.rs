@@ -185,6 +185,13 @@ impl Queue {
         self.delayed.len() > 0
     }
 
+    /// Whether a turn might move a message though no timer is due. A rate's timer is rounded up, and a key's next
+    /// message may have [expired unseen](Self::has_expired_unseen).
+    pub fn may_move_before_timer(&self) -> bool {
+        let may_expire_unseen = self.keys.is_some() && self.backlog.has_own_ttls();
+        !self.backlog.is_empty() && (!self.ready_consumers.is_empty() || may_expire_unseen)
+    }
+
     pub fn is_requeueing(&self) -> bool {
         self.requeues_in_progress > 0
     }

@@ -11,10 +11,10 @@ use warren_message::Table;
 
 use super::{Departure, SessionPart, Sessions};
 use crate::catalog::Catalog;
-use crate::command::ClientInfo;
+use crate::command::{ClientInfo, Command};
 use crate::context::Context;
 use crate::error::{Cause, Error};
-use crate::ids::{ChannelId, ConsumerId, QueueId, TransactionId, VhostId};
+use crate::ids::{Caller, ChannelId, ConsumerId, QueueId, TransactionId, VhostId};
 use crate::limits;
 use crate::notice::Notice;
 use crate::queues::{PublisherOrigin, Queues};
@@ -47,11 +47,18 @@ pub(super) struct Connection {
 }
 
 /// What a connection is opened with.
-pub(crate) struct Opening {
+#[derive(Clone)]
+pub struct Opening {
     pub vhost: VhostName,
     pub user: UserName,
     pub by_token: bool,
     pub for_management: bool,
+}
+
+impl From<Opening> for Command {
+    fn from(Opening { vhost, user, by_token, for_management }: Opening) -> Self {
+        Self::Open { vhost, user, by_token, for_management }
+    }
 }
 
 /// How many connections a virtual host has.
@@ -97,13 +104,9 @@ impl Connection {
 }
 
 impl Sessions {
-    pub(crate) fn open_connection(
-        &mut self,
-        cx: &Context,
-        catalog: &Catalog,
-        id: ConnectionId,
-        Opening { vhost, user, by_token, for_management }: Opening,
-    ) -> Result<(), Error> {
+    /// Checks that a new connection may be opened, and returns its virtual host.
+    fn check_opening(&self, catalog: &Catalog, id: ConnectionId, opening: Opening) -> Result<VhostId, Error> {
+        let Opening { vhost, user, by_token, for_management } = opening;
         // The node may have chosen this group for an earlier virtual host of the name.
         let Some(vhost_id) =
             catalog.find_vhost(&vhost).filter(|found| catalog.vhost(*found).group() == id.epoch.group())
@@ -118,6 +121,36 @@ impl Sessions {
         if let Some(limit) = catalog.vhost(vhost_id).max_connections.filter(|limit| !for_management && open >= *limit) {
             return Err(Cause::ConnectionLimit { vhost, user, limit }.into());
         }
+        Ok(vhost_id)
+    }
+
+    /// Who makes a request on the channel, once any opening of it or of its connection that is under way is applied.
+    pub(crate) fn caller_once_open(
+        &self,
+        catalog: &Catalog,
+        connection: ConnectionId,
+        opening: &Opening,
+        channel: ChannelId,
+    ) -> Option<Caller> {
+        if self.channels.get(channel).is_some() {
+            return self.caller(connection, channel);
+        }
+        let vhost = match self.connections.get(connection) {
+            Some(open) => (!open.is_closing()).then_some(open.vhost)?,
+            None => self.check_opening(catalog, connection, opening.clone()).ok()?,
+        };
+        Some(Caller { connection, channel, vhost })
+    }
+
+    pub(crate) fn open_connection(
+        &mut self,
+        cx: &Context,
+        catalog: &Catalog,
+        id: ConnectionId,
+        opening: Opening,
+    ) -> Result<(), Error> {
+        let vhost_id = self.check_opening(catalog, id, opening.clone())?;
+        let Opening { user, by_token, for_management, .. } = opening;
         let connection = Connection {
             vhost: vhost_id,
             user,

@@ -200,6 +200,7 @@ impl Sessions {
             cost: meta.cost(),
             waited_ms: cx.now_ms - meta.enqueued_at_ms,
             offset: None,
+            attempt: None,
         })
     }
 }

@@ -28,7 +28,7 @@ use warren_ids::ConnectionId;
 use attachment::Senders;
 use channel::Channel;
 pub(crate) use closing::Departure;
-pub(crate) use connection::Opening;
+pub use connection::Opening;
 use connection::{Connection, ConnectionCount};
 use consumer::Consumer;
 use counting::Run;

@@ -1,15 +1,17 @@
 //! Direct reply-to: a reply goes straight to the asking channel, on whichever node, and is never stored.
+//!
+//! From version 2, most replies go from node to node, and the machine sees only the rest.
 
 use std::sync::Arc;
 
 use warren_format::{convert, state};
-use warren_ids::{MessageId, Serial};
+use warren_ids::Serial;
 use warren_message::Content;
 
 use super::Sessions;
 use crate::contents::MessageMeta;
 use crate::context::Context;
-use crate::effect::{ChannelEvent, Delivery};
+use crate::effect::{Attempt, ChannelEvent, Delivery, Reply};
 use crate::error::{Cause, Error};
 use crate::ids::{Caller, VhostId};
 use crate::limits;
@@ -27,10 +29,20 @@ convert! {
 }
 
 impl Sessions {
-    pub(crate) fn consume_replies(&mut self, caller: Caller, consumer: Serial, secret: u64) -> Result<(), Error> {
-        match self.channels[caller.channel].reply_consumer.replace(ReplyConsumer { consumer, secret }) {
+    pub(crate) fn consume_replies(
+        &mut self,
+        cx: &Context,
+        caller: Caller,
+        consumer: Serial,
+        secret: u64,
+    ) -> Result<Reply, Error> {
+        let channel = &mut self.channels[caller.channel];
+        match channel.reply_consumer.replace(ReplyConsumer { consumer, secret }) {
             Some(_) => Err(Cause::ReplyConsumerExists.into()),
-            None => Ok(()),
+            None if cx.behaviour().lets_replies_skip_the_log() => {
+                Ok(Reply::AwaitingReplies { consumer, last_tag: channel.last_tag })
+            }
+            None => Ok(Reply::Done),
         }
     }
 
@@ -46,6 +58,7 @@ impl Sessions {
         address: ReplyAddress,
         content: &Arc<Content>,
         meta: MessageMeta,
+        attempt: Option<Attempt>,
     ) {
         if !self.awaits_replies(vhost, address) {
             return;
@@ -61,19 +74,7 @@ impl Sessions {
             channel.traffic.count_delivery(0, cx.now_ms);
             channel.stats.deliver_no_ack.add(1, cx.now_ms);
         }
-        let delivery = Delivery {
-            tag: channel.last_tag,
-            message: MessageId::default(),
-            content: content.clone(),
-            returns: 0,
-            show_returns: false,
-            failures: 0,
-            auto_ack: true,
-            spare_credit: true,
-            cost: meta.cost(),
-            waited_ms: 0,
-            offset: None,
-        };
+        let delivery = Delivery::of_reply(channel.last_tag, content.clone(), meta.cost(), attempt);
         let delivered = ChannelEvent::Delivered { consumer: replies.consumer, delivery };
         cx.outbox.send_on(channel.connection, address.channel, delivered);
     }

@@ -55,3 +55,18 @@ fn random_commands_keep_the_invariants_and_every_replica_gets_the_same_results()
     }
     assert!(deliveries > 5000, "only {deliveries} deliveries were tried");
 }
+
+#[test]
+fn a_reply_without_an_entry_is_the_one_that_the_entry_would_give() {
+    let mut kinds = Vec::new();
+    for seed in 0..40 {
+        println!("seed {seed}");
+        let mut walk = Walk::new(Bench::new(), seed);
+        for _ in 0..400 {
+            walk.step();
+            kinds.extend(walk.check_reply_without_change().as_ref().map(std::mem::discriminant));
+        }
+    }
+    let is_frequent = |kind| kinds.iter().filter(|other| **other == kind).count() >= 10;
+    assert!(kinds.len() > 2000 && kinds.iter().all(|kind| is_frequent(*kind)), "only {} were tried", kinds.len());
+}

@@ -58,7 +58,7 @@ fn describe(effect: &Effect) -> String {
         _ => "refused",
     };
     let reply = |reply: &Reply| match reply {
-        Reply::Done => "done".into(),
+        Reply::Done | Reply::AwaitingReplies { .. } => "done".into(),
         Reply::Queue { name, ready, consumers } => format!("queue {name} {ready} {consumers}"),
         Reply::Removed(count) => format!("removed {count}"),
         Reply::Redriven(done) => format!("redriven {} {} {}", done.moved, done.left, done.resume.is_some()),

@@ -163,6 +163,21 @@ fn a_delayed_message_that_had_no_queue_waits_in_its_exchange_from_the_commit() {
 }
 
 #[test]
+fn a_direct_reply_names_its_attempt_from_node_to_node_if_it_has_had_one() {
+    let mut bench = Bench::new();
+    let [asker, answerer] = [1, 2].map(|node| bench.connect(node));
+    let consumer = bench.serial();
+    let started = bench.call(asker, Request::ConsumeReplies { consumer, secret: 7 });
+    assert_eq!(started, Ok(crate::effect::Reply::AwaitingReplies { consumer, last_tag: 0 }));
+    let address = crate::spec::ReplyAddress { epoch: asker.epoch, channel: asker.channel, secret: 7 }.to_string();
+    for attempt in [0, 9] {
+        bench.send(answerer, Request::Publish(crate::command::Publish { attempt, ..message("", &address, "a") }));
+    }
+    let attempts = bench.deliveries(asker).into_iter().map(|it| it.attempt.map(|it| (it.replier.epoch, it.number)));
+    assert_eq!(Vec::from_iter(attempts), [None, Some((answerer.epoch, 9))]);
+}
+
+#[test]
 fn a_direct_reply_is_delivered_at_the_commit() {
     let mut bench = Bench::new();
     let asker = bench.connect(1);

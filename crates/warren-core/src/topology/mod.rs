@@ -54,6 +54,13 @@ impl Topology {
         Ok((source, destination))
     }
 
+    /// Whether [`Self::bind`] would succeed, and add nothing.
+    pub fn is_bound(&self, caller: Caller, spec: &BindingSpec) -> bool {
+        let ends = self.binding_ends(caller, spec);
+        let change = ends.and_then(|(source, destination)| self.catalog.check_binding(source, destination, spec));
+        matches!(change, Ok(Change::Updated))
+    }
+
     pub fn bind(&mut self, cx: &mut Context, caller: Caller, spec: BindingSpec) -> Result<(), Error> {
         let (source, destination) = self.binding_ends(caller, &spec)?;
         if self.catalog.bind(cx, source, destination, spec)? == Change::Created {

@@ -4,7 +4,6 @@ use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryFutureExt, stream};
-use openraft::ReadPolicy;
 use openraft::raft::VoteRequest;
 use warren_format::peer::{self, Addressee, Call, Envelope, Greeting};
 use warren_format::{Convert, decode};
@@ -68,7 +67,7 @@ impl Replica {
             Call::Status | Call::Append | Call::Ask(_) => Err(CallError::from_cause("the node answers that call")),
             Call::Vote(request) => self.group.raft_reply(self.group.raft.vote(self.admit_vote_request(request)?).await),
             Call::PreVote(request) => {
-                self.group.raft_reply(self.group.raft.pre_vote(self.admit_vote_request(request)?).await)
+                self.group.raft_reply(self.answer_pre_vote(self.admit_vote_request(request)?).await)
             }
             Call::TakeLead(request) => {
                 self.group.raft_reply(self.group.raft.handle_transfer_leader(RaftValue::from_form(request)?).await)
@@ -77,9 +76,9 @@ impl Replica {
                 self.group.receive_snapshot(Vote::from_form(vote)?, SnapshotMeta::from_form(meta)?, rest).await
             }
             Call::Propose => self.group.reply(&self.group.append_all(rest).await?),
-            Call::ReadIndex => {
-                let linearizer = self.group.raft.get_read_linearizer(ReadPolicy::ReadIndex).await;
-                self.group.reply(&linearizer.map_err(CallError::from_cause)?.read_log_id().index())
+            Call::ReadIndex => self.group.reply(&self.confirm_read_index().await?),
+            Call::ReadIndexFor { raft_id, vote } => {
+                self.group.reply(&self.confirm_read_index_for(raft_id, Vote::from_form(vote)?).await?)
             }
             Call::Join { raft_id, member } => self.group.reply(&self.admit(raft_id, Member::from_form(member)?).await?),
             Call::Remove(node) => self.group.reply(&self.remove_member(NodeId(node)).await),

@@ -4,6 +4,7 @@ mod administration;
 mod amqp10;
 mod operator;
 mod streams;
+mod unchanged;
 
 use std::collections::BTreeMap;
 
@@ -143,6 +144,7 @@ impl Walk {
             unless_topic,
             queue: is_verbatim.then(|| key.into()),
             rejectable: self.bench.machine.version() > Version::V1 && self.one_in(3),
+            attempt: 0,
         }
     }
 
@@ -217,7 +219,10 @@ impl Walk {
             2 => Request::InspectExchange(self.pick(&EXCHANGES).into()),
             3 => Request::InspectQueue(queue),
             4 => Request::ConsumeReplies { consumer: self.bench.serial(), secret: reply_address.secret },
-            5 => Request::Publish(message("", &reply_address.to_string(), "reply")),
+            5 => {
+                let attempt = (self.bench.machine.version() > Version::V1).into();
+                Request::Publish(Publish { attempt, ..message("", &reply_address.to_string(), "reply") })
+            }
             6 => Request::ChangePrefetch(self.pick(&[0, 1000])),
             7 => Request::NotePrefetch(5),
             8 => Request::NoteMode(self.pick(&[ChannelMode::Plain, ChannelMode::Confirm, ChannelMode::Transaction])),
