@@ -44,7 +44,7 @@ struct State {
     unacked: usize,
     /// The costs of the deliveries that the front has taken and not yet refilled, and whether each is the node's own.
     unwritten: VecDeque<(u64, bool)>,
-    /// The cost of the machine's deliveries that the front was never given. It goes back with the next refill.
+    /// The cost of the machine's deliveries that the front was never given. It goes back with the next flush.
     dropped_bytes: u64,
 }
 
@@ -127,6 +127,12 @@ impl OwnDeliveries {
         self.state.lock().dropped_bytes += delivery.cost;
     }
 
+    /// Takes the cost of the machine's deliveries that have been dropped, which its window must get back.
+    #[inline]
+    pub fn take_dropped(&self) -> u64 {
+        if self.has_begun() { std::mem::take(&mut self.state.lock().dropped_bytes) } else { 0 }
+    }
+
     /// Takes the node's own part of what has been written, and returns the machine's. Fronts refill in about the order
     /// in which they were given the deliveries, and the sums come out right in any order.
     #[inline]
@@ -135,7 +141,7 @@ impl OwnDeliveries {
             return cost;
         }
         let state = &mut *self.state.lock();
-        let mut for_machine = std::mem::take(&mut state.dropped_bytes);
+        let mut for_machine = 0;
         while cost > 0
             && let Some((owed, is_own)) = state.unwritten.front_mut()
         {

@@ -127,8 +127,8 @@ impl Inbox {
     /// Acts on the session's next event, and gives a delivery in it the tag that the client is to see. Returns false if
     /// the front must not get the event.
     #[inline]
-    pub fn note_event(&self, event: &mut Event, seen: &mut SeenAttempts) -> bool {
-        let Event::On(channel, event) = event else { return true };
+    pub fn note_event(&self, whole: &mut Event, seen: &mut SeenAttempts) -> bool {
+        let Event::On(channel, event) = whole else { return true };
         match event {
             ChannelEvent::Delivered { delivery, .. } | ChannelEvent::Replied(Reply::Got { delivery, .. })
                 if self.own.has_begun() =>
@@ -138,7 +138,12 @@ impl Inbox {
                     (NO_TAG, true) => return self.own.number_own(*channel, None, delivery),
                     (NO_TAG, false) => self.own.drop_own(delivery),
                     (_, true) => self.own.number_machines(*channel, delivery),
-                    (_, false) => self.own.drop_machines(delivery),
+                    (_, false) => {
+                        self.own.drop_machines(delivery);
+                        // Fronts pass over this event, but flush after it. No delivery may come until they have.
+                        *whole = Event::Behind(false);
+                        return true;
+                    }
                 }
                 return is_new;
             }

@@ -361,7 +361,7 @@ impl Session {
             None => self.unseated_channels += 1,
             Some(None) => {}
             Some(Some(check)) => {
-                self.flush();
+                self.flush_without_attempt();
                 self.hold_for(check);
             }
         }
@@ -493,6 +493,7 @@ impl Session {
             return;
         }
         self.continue_reads();
+        self.written_cost += self.readers.own.take_dropped();
         // What is left unreported is too little to close the window.
         if self.written_cost >= limits::DELIVERY_WINDOW_BYTES / 4 {
             let cost = std::mem::take(&mut self.written_cost);
@@ -588,6 +589,6 @@ impl Drop for Session {
             self.gather_departure();
         }
         self.reads = Reads::default();
-        self.flush();
+        self.flush_without_attempt();
     }
 }

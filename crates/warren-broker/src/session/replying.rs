@@ -117,6 +117,15 @@ impl Session {
         false
     }
 
+    /// Flushes without waiting for an attempt. Any gathered reply takes the log, and so do the acks that wait for it.
+    pub(super) fn flush_without_attempt(&mut self) {
+        if std::mem::take(&mut self.replier.has_reply) {
+            self.replier.attempt = None;
+            self.flush = Flush::Now;
+        }
+        self.flush();
+    }
+
     /// Sends the gathered command at `index` to its caller's node, if it is a reply that may go that way.
     fn attempt_reply(&mut self, index: usize) -> Option<Answer> {
         let replier = self.id();
