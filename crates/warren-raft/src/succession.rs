@@ -130,3 +130,35 @@ impl Replica {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use warren_format::Version;
+
+    use super::*;
+    use crate::tests::recorded_disk::{open, start, unpack};
+    use crate::types::LogId;
+
+    #[tokio::test]
+    async fn a_node_whose_volume_has_gone_back_neither_stands_nor_supports() {
+        for has_gone_back in [false, true] {
+            let dir = unpack(Version::V1);
+            let node = start(open(&dir.path().join("data"))).await;
+            let (replica, group) = (&node.catalog, &node.catalog.group);
+            let (dead, last) = (group.log.vote().unwrap(), group.log.last().unwrap());
+            // The only member takes its own leadership for dead, and is a majority by itself.
+            group.contact.hear_leader(dead.leader_id.node_id);
+            node.shared.gone_at.send_replace([(replica.identity().node, Instant::now() + CALM)].into());
+            if has_gone_back {
+                group.network.elections.hear_witness(LogId { index: last.index + 1, ..last });
+            }
+
+            let vote = Vote::new(dead.leader_id.term + 1, dead.leader_id.node_id + 1);
+            let request = VoteRequest::<Types> { vote, last_log_id: Some(last), leadership_transfer: true };
+            let reply = replica.answer(Call::PreVote(request.to_form()), Box::pin(futures::stream::empty())).await;
+            let supports = reply.is_ok_and(|reply| VoteResponse::<Types>::from_bytes(&reply).unwrap().vote_granted);
+            let would_stand = replica.canvass(dead).await.is_some();
+            assert_eq!([supports, would_stand], [!has_gone_back; 2]);
+        }
+    }
+}

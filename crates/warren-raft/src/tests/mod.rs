@@ -1,6 +1,6 @@
 //! What earlier releases have stored and sent, as `tests/fixtures` has it.
 
-mod recorded_disk;
+pub(crate) mod recorded_disk;
 mod recorded_frames;
 
 use std::path::{Path, PathBuf};

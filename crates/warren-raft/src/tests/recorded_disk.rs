@@ -100,12 +100,12 @@ impl Application for BareMachine {
     }
 }
 
-fn open(dir: &Path) -> Arc<dyn Volume> {
+pub(crate) fn open(dir: &Path) -> Arc<dyn Volume> {
     DataDir::lock(dir, NODE).unwrap().open().unwrap()
 }
 
 /// A cluster of one that has applied its whole log.
-async fn start(disk: Arc<dyn Volume>) -> Arc<Node> {
+pub(crate) async fn start(disk: Arc<dyn Volume>) -> Arc<Node> {
     let transport = Arc::new(GrpcTransport::new(Secrets::fixed(Vec::new()), None, Timeouts::default()));
     let config = Config {
         peers: Peers {
@@ -134,7 +134,7 @@ async fn state_of(node: &Node) -> State {
     pairs.map(|(key, value)| (key.space.0, key.item, value.into())).collect()
 }
 
-fn unpack(version: Version) -> tempfile::TempDir {
+pub(crate) fn unpack(version: Version) -> tempfile::TempDir {
     let dir = tempfile::tempdir().unwrap();
     tar::Archive::new(GzDecoder::new(File::open(fixture(version, ARCHIVE)).unwrap())).unpack(dir.path()).unwrap();
     dir
