@@ -3,11 +3,14 @@
 //! Requests gather until [`Session::flush`], and their results come back as [`Events`], in order. Only what must
 //! be stored waits for the log: `early` and `reads` answer the rest.
 
+mod channel_metrics;
 mod early;
+mod events;
 mod holds;
 mod pacing;
 mod reads;
 mod replying;
+mod submitting;
 mod token;
 
 use std::collections::VecDeque;
@@ -15,35 +18,33 @@ use std::sync::Arc;
 
 use futures::future::Either;
 use tokio::sync::watch;
-use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use warren_core::command::{ClientInfo, Command, Request, Scope, Settle, Settlement};
-use warren_core::effect::{Event, Outcome};
 use warren_core::spec::Fullness;
 use warren_core::{ConnectionId, Epoch, Error, ErrorKind, Opening, Serial, Version, VhostName, limits};
 use warren_raft::Flush;
 
-use crate::admission::{Flow, Parcel};
+use crate::admission::Flow;
 use crate::audit::Actor;
 use crate::channel_table::ChannelTable;
 use crate::client_board::OwnClient;
 use crate::doctor::Stay;
-use crate::epoch_handle::{EpochHandle, Mailbox};
+use crate::epoch_handle::EpochHandle;
 use crate::memory::Reservation;
-use crate::metrics::{ConnectionPresence, METRICS, Presence};
+use crate::metrics::{ConnectionPresence, METRICS};
 use crate::permissions::PermissionCache;
 use crate::quota::Quota;
-use crate::replies::{Inbox, SeenAttempts};
+use crate::replies::Inbox;
 use crate::seats::{HeldSeats, Seats};
 use crate::streams::Readers;
-use crate::yielding::{Published, Yielding};
+use crate::yielding::Yielding;
 use crate::{Broker, Login};
+pub use channel_metrics::ChannelMetrics;
+pub use events::Events;
 use holds::Holds;
 use reads::Reads;
 use replying::Replier;
-
-/// Past this much that is submitted and not yet applied, the front must stop reading from the client.
-const IN_FLIGHT_BYTES: usize = 2 << 20;
+use submitting::Submitted;
 
 /// The sending half of a client's connection. It passes on only what the user may do and the cluster's version can
 /// take, and tells its front when too much is under way.
@@ -105,50 +106,6 @@ pub(crate) enum Purpose {
     /// Publishing and consuming. It counts against its virtual host's `max-connections`.
     Client,
     Management,
-}
-
-/// The commands of one flush, until they are applied.
-struct Submitted {
-    bytes: usize,
-    publishes: u64,
-    published: Published,
-    at: Instant,
-}
-
-/// The receiving half of a client's connection.
-///
-/// A client that has said who it is first gets [`Event::Opened`], perhaps twice, unless the session is refused. It ends
-/// with [`Event::Closed`].
-pub struct Events {
-    mailbox: Mailbox,
-    inbox: Arc<Inbox>,
-    seen_attempts: SeenAttempts,
-    readers: Arc<Readers>,
-}
-
-/// One channel's part in the node's metrics. The channel counts as open until this is dropped.
-pub struct ChannelMetrics {
-    _open: Presence,
-    publishing: Option<Presence>,
-}
-
-impl ChannelMetrics {
-    /// Counts a newly opened channel.
-    pub fn open() -> Self {
-        Self { _open: METRICS.enter_channel(), publishing: None }
-    }
-
-    /// Counts the channel as a publisher from now on.
-    #[inline]
-    pub fn mark_publisher(&mut self) {
-        self.publishing.get_or_insert_with(|| METRICS.enter_publisher());
-    }
-
-    /// Counts publishes that asked for a confirm, and have had this outcome.
-    pub fn count_confirms(&self, outcome: Outcome, count: u32) {
-        METRICS.to_confirm.inc_by(count.into());
-        METRICS.count_confirmed(outcome, count);
-    }
 }
 
 impl Broker {
@@ -215,44 +172,7 @@ impl Broker {
         };
         session.gather_opening();
         session.close_at_expiry();
-        Ok((session, Events { mailbox, inbox, seen_attempts: SeenAttempts::default(), readers }))
-    }
-}
-
-impl Events {
-    /// It is cancel-safe.
-    pub async fn next(&mut self) -> Event {
-        loop {
-            let has_readers = self.readers.has_begun();
-            if let Some(event) = has_readers.then(|| self.ready()).flatten() {
-                return event;
-            }
-            tokio::select! {
-                biased;
-                mut event = self.mailbox.next() => if self.take(&mut event) {
-                    return event;
-                },
-                () = self.readers.has_events(), if has_readers => {}
-            }
-        }
-    }
-
-    /// The next event, if there is one already. The machine's go before those of the readers of streams.
-    pub fn ready(&mut self) -> Option<Event> {
-        while let Ok(mut event) = self.mailbox.events.try_recv() {
-            if self.take(&mut event) {
-                return Some(event);
-            }
-        }
-        self.readers.has_begun().then(|| self.readers.take_event()).flatten()
-    }
-
-    /// Does the node's part of an event from the mailbox, and returns whether the front is to get it.
-    #[inline]
-    fn take(&mut self, event: &mut Event) -> bool {
-        let is_for_front = self.inbox.note_event(event, &mut self.seen_attempts);
-        self.readers.note_event(event);
-        is_for_front
+        Ok((session, Events::new(mailbox, inbox, readers)))
     }
 }
 
@@ -481,85 +401,10 @@ impl Session {
         self.written_cost += self.readers.own.refill(cost);
     }
 
-    /// Asks for [`Event::Closed`], which comes once everything before it is done.
+    /// Asks for [`Event::Closed`](warren_core::effect::Event::Closed), which comes once everything before it is done.
     pub fn close(&mut self) {
         self.readers.end();
         self.gather_closing();
-    }
-
-    /// Submits what is gathered, and takes note of what has been applied since the last flush.
-    pub fn flush(&mut self) {
-        if self.holds.remain() || self.sends_reply() {
-            return;
-        }
-        self.continue_reads();
-        self.written_cost += self.readers.own.take_dropped();
-        // What is left unreported is too little to close the window.
-        if self.written_cost >= limits::DELIVERY_WINDOW_BYTES / 4 {
-            let cost = std::mem::take(&mut self.written_cost);
-            self.gather(Command::Refill(cost));
-        }
-        if self.gathered.is_empty() || self.is_dormant {
-            self.reservations.clear();
-        } else {
-            let version = self.broker.version();
-            self.submit(version);
-        }
-        let progress = *self.flow.progress.borrow();
-        for done in self.in_flight.drain(..(progress.applied - self.applied) as usize) {
-            self.in_flight_bytes -= done.bytes;
-            self.yielding.finish(done.published);
-            METRICS.count_confirm_time(done.publishes, done.at);
-        }
-        (self.applied, self.is_behind) = (progress.applied, progress.is_behind);
-        self.yielding.update_lag(self.epoch_handle.proposer.applied());
-        // When the node is full, each client has one submission waiting, so a quiet one's is never far back.
-        let node_is_full = !self.in_flight.is_empty() && !self.epoch_handle.admission.has_room();
-        self.backpressured =
-            self.in_flight_bytes >= IN_FLIGHT_BYTES || self.is_behind || self.yielding.must_wait() || node_is_full;
-    }
-
-    fn submit(&mut self, version: Version) {
-        let room = Vec::with_capacity(self.gathered.len().min(64));
-        let commands = std::mem::replace(&mut self.gathered, room);
-        let bytes = commands.iter().map(Command::size).sum();
-        let publishes = METRICS.count_publishes(&commands);
-        self.in_flight.push_back(Submitted { bytes, publishes, published: self.yielding.submit(), at: Instant::now() });
-        self.in_flight_bytes += bytes;
-        self.replier.note_submission(self.applied + self.in_flight.len() as u64, &commands);
-        let parcel = Parcel {
-            flow: self.flow.clone(),
-            commands,
-            bytes,
-            flush: std::mem::replace(&mut self.flush, Flush::Eventually),
-            version,
-            reservations: std::mem::take(&mut self.reservations),
-        };
-        self.epoch_handle.admission.submit(self.permissions.vhost(), parcel);
-    }
-
-    /// Whether the front must stop taking requests from its client, and flush.
-    pub fn is_backpressured(&self) -> bool {
-        self.backpressured
-    }
-
-    /// Whether [`Self::backpressure`] has something to wait for.
-    pub(crate) fn must_wait(&self) -> bool {
-        self.is_held() || self.waits_for_progress()
-    }
-
-    fn waits_for_progress(&self) -> bool {
-        self.backpressured && (self.is_behind || !self.in_flight.is_empty())
-    }
-
-    /// If it is backpressured, what to wait for before flushing again.
-    pub fn backpressure(&self) -> Option<impl Future<Output = ()> + Send + use<>> {
-        if let Some(release) = self.release() {
-            return Some(Either::Left(release));
-        }
-        let mut progress = self.waits_for_progress().then(|| self.flow.progress.subscribe())?;
-        let known = (self.applied, self.is_behind);
-        Some(Either::Right(async move { drop(progress.wait_for(|now| (now.applied, now.is_behind) != known).await) }))
     }
 }
 
