@@ -107,18 +107,20 @@ impl Replica {
         if caller != self.identity().raft_id
             && let Ok(linearizer) = self.group.raft.get_read_linearizer(ReadPolicy::LeaseRead).await
             && *linearizer.read_log_id().committed_leader_id() == vote.leader_id
-            && self.is_majority_with(caller)
+            && self.is_majority_with(caller, vote)
         {
             return Ok(linearizer.read_log_id().index());
         }
         self.confirm_read_index().await
     }
 
-    fn is_majority_with(&self, other: RaftId) -> bool {
+    /// The members count only if this node still leads with the vote.
+    fn is_majority_with(&self, other: RaftId, vote: Vote) -> bool {
         self.group.metrics(|metrics| {
             let members = &metrics.membership_config;
             let agreeing = members.voter_ids().filter(|id| [metrics.id, other].contains(id)).count();
-            !is_joint(members) && 2 * agreeing > members.voter_ids().count()
+            let still_leads = metrics.state.is_leader() && metrics.vote.leader_id == vote.leader_id;
+            still_leads && !is_joint(members) && 2 * agreeing > members.voter_ids().count()
         })
     }
 }

@@ -38,8 +38,8 @@ impl<K: PagedKey, V> RisingMap<K, V> {
             return self.ring.push_back((key, Some(value)));
         }
         if let Some(slot) = self.slot_of(key) {
-            self.ring[slot].1 = Some(value);
-            self.empty_slots -= 1;
+            let was_empty = self.ring[slot].1.replace(value).is_none();
+            self.empty_slots -= usize::from(was_empty);
             return;
         }
         // No value moves twice, so this takes a constant time on average.
