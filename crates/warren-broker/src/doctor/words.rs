@@ -26,15 +26,27 @@ pub(super) fn argument(text: &str) -> String {
     let is_plain = |character: char| character.is_ascii_alphanumeric() || "-_./:@".contains(character);
     match !text.is_empty() && text.chars().all(is_plain) {
         true => text.into(),
-        false => format!("'{}'", printable(text).replace('\'', r"'\''")),
+        false => format!("'{}'", printable(text).chars().map(within_quotes).collect::<String>()),
     }
+}
+
+/// fish reads a backslash within single quotes as an escape, so that too goes outside them.
+fn within_quotes(character: char) -> String {
+    if matches!(character, '\'' | '\\') { format!(r"'\{character}'") } else { character.into() }
 }
 
 /// Such as `` `warren queue pause orders --vhost shop` ``. The `rest` follows the queue's name.
 pub(super) fn queue_command(verb: &str, subject: &Subject, rest: &str) -> String {
-    let queue = argument(subject.queue.as_deref().unwrap_or_default());
+    let name = subject.queue.as_deref().unwrap_or_default();
+    let queue = argument(name);
+    let vhost = vhost_option(subject);
     let rest = if rest.is_empty() { String::new() } else { format!(" {rest}") };
-    format!("`warren queue {verb} {queue}{rest}{}`", vhost_option(subject))
+    // A name that looks like an option must follow `--`, and every option must then go before that.
+    match (name.starts_with('-'), rest.starts_with(" -")) {
+        (false, _) => format!("`warren queue {verb} {queue}{rest}{vhost}`"),
+        (true, true) => format!("`warren queue {verb}{rest}{vhost} -- {queue}`"),
+        (true, false) => format!("`warren queue {verb}{vhost} -- {queue}{rest}`"),
+    }
 }
 
 pub(super) fn vhost_option(subject: &Subject) -> String {
@@ -85,6 +97,14 @@ pub(super) fn mebibytes(bytes: u64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_name_is_no_option_and_escapes_no_quote() {
+        assert_eq!(argument(r"\';x"), r"''\\''\'';x'");
+        let subject = Subject { queue: Some("--all".into()), ..Subject::default() };
+        assert_eq!(queue_command("browse", &subject, "--unacked"), "`warren queue browse --unacked -- --all`");
+        assert_eq!(queue_command("take-back", &subject, "7"), "`warren queue take-back -- --all 7`");
+    }
 
     #[test]
     fn a_name_stays_text_in_a_sentence_and_one_word_in_a_command() {

@@ -264,6 +264,11 @@ impl Record {
         at_most("cc", self.cc.len(), limits::OTHER_ROUTING_KEYS)?;
         at_most("deaths", self.deaths.len(), History::MAX_DEATHS)?;
         at_most("annotations", self.annotations.len(), Self::MOST_ANNOTATIONS)?;
+        for death in &self.deaths {
+            at_most("deaths: routing_keys", death.routing_keys.len(), 1 + limits::OTHER_ROUTING_KEYS)?;
+        }
+        let death_key_bytes: usize =
+            self.deaths.iter().flat_map(|death| &death.routing_keys).map(|key| 1 + key.0.len()).sum();
         let body = match (self.body, self.body_base64) {
             (Some(text), None) => text.into(),
             (None, Some(Base64(bytes))) => bytes,
@@ -293,6 +298,10 @@ impl Record {
         let size = seen.encode().len();
         if size > limits::PROPERTIES_BYTES {
             return Err(format!("its properties take {size} bytes, and may take at most {}", limits::PROPERTIES_BYTES));
+        }
+        // Deaths that the properties do not show would count against no limit and no quota.
+        if death_key_bytes > size {
+            return Err("deaths: they need last_death among the annotations, or else their x-death header".into());
         }
         Ok(Exported {
             content,

@@ -177,7 +177,13 @@ fn crlf_a_byte_order_mark_and_blank_lines_read_like_a_clean_file() {
 fn a_bad_record_is_refused_with_its_line_and_its_cause() {
     let with = |fields: &str| format!(r#"{{"version":1,"body":"",{fields}}}"#);
     let with_header = |value: &str| with(&format!(r#""properties":{{"headers":{{"h":{value}}}}}"#));
+    let with_death = |keys: &[&str]| {
+        let death = r#""queue":"q","reason":"rejected","count":1,"time":1,"exchange":"x""#;
+        with(&format!(r#""deaths":[{{{death},"routing_keys":{keys:?}}}]"#))
+    };
     let cases = [
+        (with_death(&vec![""; 2 + warren_core::limits::OTHER_ROUTING_KEYS]), "deaths: routing_keys: may have at most"),
+        (with_death(&["a key that no header shows"]), "deaths: they need last_death"),
         ("[".to_owned(), "not a JSON object"),
         (r#"{"version":1,"body":"a""#.into(), "EOF"),
         (r#"{"version":1,"body":""} {}"#.into(), "trailing characters"),

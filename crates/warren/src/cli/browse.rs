@@ -150,9 +150,18 @@ pub async fn show_message(client: &Client, name: String, id: u64) -> Result<Repo
     Ok(Report::Text { lines: text.lines().map(printable).collect(), whole })
 }
 
+/// Deeper JSON would be mostly indentation.
+const LAID_OUT_DEPTH: usize = 32;
+
+fn depth(value: &Json) -> usize {
+    let items = value.as_array().into_iter().flatten();
+    let fields = value.as_object().into_iter().flat_map(|fields| fields.values());
+    items.chain(fields).map(|inner| 1 + depth(inner)).max().unwrap_or(0)
+}
+
 /// A JSON text with a line for each field. `None` if that would change more than its white space.
 fn lay_out(body: &str) -> Option<String> {
-    let parsed: Json = serde_json::from_str(body).ok()?;
+    let parsed: Json = serde_json::from_str(body).ok().filter(|parsed| depth(parsed) <= LAID_OUT_DEPTH)?;
     let laid_out = format!("{parsed:#}");
     let solid = |text: &str| text.split_whitespace().collect::<String>();
     (solid(&laid_out) == solid(body)).then_some(laid_out)

@@ -27,6 +27,9 @@ fn cannot_write(path: &Path) -> String {
 
 impl<'a> NewFile<'a> {
     pub fn create(path: &'a Path) -> Result<Self> {
+        // The rename would put a file in the place of a pipe or a device.
+        let is_special = path.metadata().is_ok_and(|found| !found.is_file());
+        anyhow::ensure!(!is_special, "{}: it is no regular file. For standard output, give -", cannot_write(path));
         let file = std::path::absolute(path).and_then(|path| NamedTempFile::new_in(path.with_file_name("")));
         Ok(Self { path, file: file.with_context(|| cannot_write(path))? })
     }
