@@ -39,8 +39,8 @@ PROBE_TIMEOUT_S = 2.0
 POLL_INTERVAL_S = 0.05
 
 # Below the ports that kernels give to outgoing connections (32768 and up on Linux), so that
-# no client socket takes the port of a node while that node is down.
-SPARE_PORTS = range(26000, 32000)
+# no client socket takes the port of a node while that node is down. The gap is for the default ports of peers.
+SPARE_PORTS = [*range(16000, 25600), *range(26000, 32000)]
 
 # The workers of `pytest -n` share them out, since the port of another's stopped node would look free.
 _WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))

@@ -277,7 +277,8 @@ impl Stage {
     async fn failing_nodes(&mut self) -> Outcome {
         let (_, holders) = self.broker(1).holders_of(SHOP);
         let spare = NodeId(if holders.contains(&NodeId(3)) { 1 } else { 3 });
-        self.cluster.with_disk(spare, |disk| disk.set_sync_time(400..500));
+        // A simulated sync also covers the writes that come during it, so those wait half of this on average.
+        self.cluster.with_disk(spare, |disk| disk.set_sync_time(800..900));
         let slow = self.expect(2, &[Kind::SlowDisk], 30).await?;
         ensure(slow[0].subject.node == Some(spare), || format!("{slow:?}"))?;
         self.cluster.with_disk(spare, |disk| disk.set_sync_time(USUAL_SYNC_MS));

@@ -335,7 +335,7 @@ pub struct Publish {
     pub queue: Option<QueueName>,
     /// An error in routing it is only its own, and leaves the channel open. That does not hold in a transaction.
     pub rejectable: bool,
-    /// For a direct reply, the number of its [attempt](crate::effect::Attempt) from node to node. Zero is none.
+    /// For a direct reply, the number of its `Attempt` from node to node. Zero is none.
     pub attempt: u64,
 }
 
