@@ -58,7 +58,7 @@ BUGS = [
     ),
     Bug(
         "commands in the new version before the switch",
-        "crates/warren-broker/src/session/mod.rs",
+        "crates/warren-broker/src/session/submitting.rs",
         {"self.submit(version);": "self.submit(self.broker.host.newest);"},
     ),
     Bug(

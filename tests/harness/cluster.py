@@ -51,7 +51,7 @@ _LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
 _ESCAPE = re.compile(r"\\(.)")
 
 # A generator of our own, so that test runs with one seed do not all pick the same ports.
-_untried_ports = random.Random().sample(_OWN_PORTS, len(_OWN_PORTS))
+_untried_ports: list[int] = random.Random().sample(_OWN_PORTS, len(_OWN_PORTS))
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ use crate::queues::Queue;
 use crate::sessions::Opening;
 
 impl Request {
-    /// Whether [`Machine::reply_without_change`](crate::Machine::reply_without_change) ever answers this kind.
+    /// Whether `Machine::reply_without_change` ever answers this kind.
     pub fn may_change_nothing(&self) -> bool {
         matches!(
             self,
