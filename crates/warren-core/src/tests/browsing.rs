@@ -42,13 +42,6 @@ fn with_header(name: &'static str, text: &'static str) -> MessageFilter {
     MessageFilter { headers: vec![(name.into(), text.into())], ..MessageFilter::default() }
 }
 
-fn with_queue(arguments: Table) -> (Bench, Client) {
-    let mut bench = Bench::new();
-    let client = bench.connect(1);
-    bench.declare(client, "q", arguments);
-    (bench, client)
-}
-
 #[test]
 fn unacked_messages_are_listed_with_their_holders_and_without_those_of_other_queues() {
     let (mut bench, first) = with_queue(Table::default());

@@ -2,13 +2,6 @@
 
 use super::*;
 
-fn with_queue(arguments: Table) -> (Bench, Client) {
-    let mut bench = Bench::new();
-    let client = bench.connect(1);
-    bench.declare(client, "q", arguments);
-    (bench, client)
-}
-
 /// The milliseconds until the client's next delivery, and that delivery.
 fn await_delivery(bench: &mut Bench, client: Client) -> (u64, Delivery) {
     (0..10_000)

@@ -121,6 +121,14 @@ fn settle(tag: u64, settlement: Settlement) -> Request {
     Request::Settle(Settle { settlement, scope: Scope::From(tag), tag, message: None })
 }
 
+/// A machine with one client, and the queue "q".
+fn with_queue(arguments: Table) -> (Bench, Client) {
+    let mut bench = Bench::new();
+    let client = bench.connect(1);
+    bench.declare(client, "q", arguments);
+    (bench, client)
+}
+
 fn bodies(deliveries: &[Delivery]) -> String {
     deliveries.iter().map(|delivery| String::from_utf8_lossy(&delivery.content.body)).collect()
 }

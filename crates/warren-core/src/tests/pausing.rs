@@ -8,13 +8,6 @@ fn pause(is_paused: bool) -> Request {
     Request::PauseQueue { queue: "q".into(), is_paused }
 }
 
-fn with_queue(arguments: Table) -> (Bench, Client) {
-    let mut bench = Bench::new();
-    let client = bench.connect(1);
-    bench.declare(client, "q", arguments);
-    (bench, client)
-}
-
 #[test]
 fn a_paused_queue_keeps_its_consumers_and_takes_publishes_and_acks_but_delivers_nothing() {
     let (mut bench, client) = with_queue(Table::default());
