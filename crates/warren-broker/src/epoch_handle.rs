@@ -202,16 +202,12 @@ impl EpochHandle {
 
     /// Ends one connection for its front, which then drops its session.
     pub fn close(&self, connection: Serial, reason: Error) {
-        if let Some(address) = self.mailboxes.lock().open.get(&connection) {
-            address.events.send(Event::Closed(Some(reason))).ok();
-        }
+        self.post_own(connection, Event::Closed(Some(reason)));
     }
 
     /// Adds an event of the node's own to a connection's, after the whole of any entry.
     pub fn post_own(&self, connection: Serial, event: Event) {
-        if let Some(address) = self.mailboxes.lock().open.get(&connection) {
-            address.events.send(event).ok();
-        }
+        self.post_own_if(connection, || Some(event));
     }
 
     /// The same, unless [more](Self::failures_of) than `failures` of its channels have failed. Returns whether it has.
