@@ -44,7 +44,7 @@ forms! {
         "ApplyDeferred" ApplyDeferred,
         /// Of the node itself, and answered by the [`LinkStatus`]es of its links, in one virtual host or in all.
         "Links" Links(vhost: Option<Name>),
-        /// Of the node itself, and answered by whether it runs that link.
+        /// Of the node itself, and answered by whether it runs that link for federation.
         "RestartLink" RestartLink { "1" vhost: Name, "2" id: Name },
         /// Answered by a [`StreamBatch`].
         "ReadStream" ReadStream { "1" stream: u64, "2" from: u64 },

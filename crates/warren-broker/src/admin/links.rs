@@ -81,7 +81,7 @@ impl Admin {
         let ask = Ask::RestartLink { vhost: vhost.clone(), id: id.clone() };
         let is_found = self.broker.links.restart(vhost.clone(), id.clone())
             || self.broker.version() >= Version::V2 && self.broker.ask_other_nodes(&ask).await.contains(&true)
-            // One that no node runs at this moment is about to start.
+            // A shovel exists as long as its parameter does, though it starts and stops a moment later.
             || self.broker.access().link(vhost, Component::Shovel, id).is_some();
         if is_found { Ok(()) } else { Err(ErrorKind::NotFound.because(format!("no link '{id}' in vhost '{vhost}'"))) }
     }

@@ -186,9 +186,12 @@ impl Board {
         wanted.map(|(_, slot)| slot.status.lock().clone()).collect()
     }
 
-    /// Returns whether the link runs here.
+    /// Restarts the link if it runs here. Returns whether it is one of federation, which only its node knows of.
     pub fn restart(&self, vhost: VhostName, id: Name) -> bool {
-        self.0.lock().get(&(vhost, id)).inspect(|slot| slot.restart.notify_one()).is_some()
+        let slots = self.0.lock();
+        let Some(slot) = slots.get(&(vhost, id)) else { return false };
+        slot.restart.notify_one();
+        slot.status.lock().kind != LinkKind::Shovel
     }
 }
 
