@@ -243,15 +243,12 @@ impl Contents {
     pub fn release(&mut self, message: MessageId, meta: MessageMeta, disk: &mut Disk) {
         let id = meta.stored_as.unwrap_or(message);
         self.bytes -= Self::HOLDER_BYTES;
-        let copies = if meta.shared { self.copies.remove(id.0, disk) } else { None };
+        let holders_left = if meta.shared { self.copies.count_down(id.0, disk) } else { 0 };
         let mut freed = Self::HOLDER_BYTES;
-        match copies {
-            Some(copies @ 2..) => self.copies.insert(id.0, copies - 1, disk),
-            _ => {
-                self.bytes -= meta.cost();
-                freed += meta.size();
-                self.contents.discard(id.0, disk);
-            }
+        if holders_left == 0 {
+            self.bytes -= meta.cost();
+            freed += meta.size();
+            self.contents.discard(id.0, disk);
         }
         self.count_in(meta.vhost, |bytes| bytes.saturating_sub(freed));
     }

@@ -105,6 +105,26 @@ pub(crate) struct PagedMap<V, K: PagedKey = u64> {
     read_ahead: usize,
 }
 
+impl PagedMap<u32> {
+    /// Takes one from a count, and removes it at zero. Returns what is left of it.
+    pub fn count_down(&mut self, key: u64, disk: &mut Disk) -> u32 {
+        if let Some(count @ 2..) = self.unstored.get_mut(key) {
+            count_touch();
+            *count -= 1;
+            // As below, so that the stored form does not depend on what was in memory.
+            if self.len == 1 {
+                self.floor = key;
+            }
+            return *count;
+        }
+        let left = self.remove(key, disk).map_or(0, |count| count.saturating_sub(1));
+        if left > 0 {
+            self.insert(key, left, disk);
+        }
+        left
+    }
+}
+
 /// A paged map's own form says only where its values are.
 macro_rules! paged_map_forms {
     ($($key:ty as $form:ident),*) => {$(

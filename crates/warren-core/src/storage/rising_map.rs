@@ -70,6 +70,13 @@ impl<K: PagedKey, V> RisingMap<K, V> {
         self.slot_of(key).map_or_else(|| self.tree.get(&key), |slot| self.ring[slot].1.as_ref())
     }
 
+    pub fn get_mut(&mut self, key: K) -> Option<&mut V> {
+        match self.slot_of(key) {
+            Some(slot) => self.ring[slot].1.as_mut(),
+            None => self.tree.get_mut(&key),
+        }
+    }
+
     pub fn remove(&mut self, key: K) -> Option<V> {
         let Some(slot) = self.slot_of(key) else { return self.tree.remove(&key) };
         let value = self.ring[slot].1.take()?;
