@@ -219,7 +219,7 @@ mod tests {
 
     fn parcel(flow: &Arc<Flow>, bytes: usize) -> Parcel {
         let content = Content { body: vec![0; bytes].into(), ..Content::default() };
-        let commands = vec![Command::On(Serial(1), Request::publish(Publish { content, ..Publish::default() }))];
+        let commands = vec![Command::On(Serial(1), Request::Publish(Publish { content, ..Publish::default() }))];
         Parcel {
             flow: flow.clone(),
             commands,

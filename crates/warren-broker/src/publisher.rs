@@ -165,12 +165,12 @@ impl Publisher {
 
     /// Checks a message's size and properties.
     pub fn prepare(&mut self, message: Incoming) -> Result<PreparedMessage, Error> {
-        self.call.session.prepare(message, None).map(Request::publish).map(PreparedMessage)
+        self.call.session.prepare(message, None).map(Request::Publish).map(PreparedMessage)
     }
 
     /// The same for an exported message, which goes straight into a queue.
     pub(crate) fn prepare_exported(&mut self, message: Exported, queue: QueueName) -> Result<PreparedMessage, Error> {
-        self.call.session.prepare_exported(message, queue).map(Request::publish).map(PreparedMessage)
+        self.call.session.prepare_exported(message, queue).map(Request::Publish).map(PreparedMessage)
     }
 
     /// Checks that the user may publish a message, so that a batch can be refused before any of it is submitted.

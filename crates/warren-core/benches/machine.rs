@@ -56,7 +56,7 @@ impl Rig {
         let content =
             Content { exchange: exchange.into(), routing_key: key.into(), properties, body, ..Content::default() };
         self.request(vec![
-            Request::publish(Publish { content, persistent: true, ..Publish::default() });
+            Request::Publish(Publish { content, persistent: true, ..Publish::default() });
             MESSAGES as usize
         ]);
     }

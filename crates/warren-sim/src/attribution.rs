@@ -60,7 +60,7 @@ async fn connect(broker: &Arc<Broker>, name: &str) -> Outcome<CallSession> {
 
 async fn send(client: &mut CallSession, queue: &'static str, count: usize) -> Outcome {
     for _ in 0..count {
-        client.request(Request::publish(publish("", queue, Bytes::new(), true)))?;
+        client.request(Request::Publish(publish("", queue, Bytes::new(), true)))?;
         while !matches!(client.next().await?, ChannelEvent::Published { .. }) {}
     }
     Ok(())

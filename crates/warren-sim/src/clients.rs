@@ -248,12 +248,12 @@ impl Clients {
         let (request, queues) = match within(0..5) {
             0 => {
                 self.streams.lock().sent(label, body.len());
-                (Request::publish(publish("amq.fanout", "", body.clone(), persistent)), vec![LEFT, RIGHT])
+                (Request::Publish(publish("amq.fanout", "", body.clone(), persistent)), vec![LEFT, RIGHT])
             }
             1 => (Request::Commit { publishes: vec![to(LEFT), to(RIGHT)], settles: Vec::new() }, vec![LEFT, RIGHT]),
-            2 => (Request::publish(to(EXPIRING)), vec![EXPIRING]),
-            3 => (Request::publish(to(LEFT)), vec![LEFT]),
-            _ => (Request::publish(to(RIGHT)), vec![RIGHT]),
+            2 => (Request::Publish(to(EXPIRING)), vec![EXPIRING]),
+            3 => (Request::Publish(to(LEFT)), vec![LEFT]),
+            _ => (Request::Publish(to(RIGHT)), vec![RIGHT]),
         };
         self.ledger.lock().sent(label, queues);
         request

@@ -60,7 +60,7 @@ async fn longest_wait(mut client: CallSession) -> Result<Duration, warren_core::
     let (began, mut longest) = (Instant::now(), Duration::ZERO);
     while began.elapsed() < Duration::from_millis(500) {
         let sent_at = Instant::now();
-        client.request(Request::publish(publish("", "work", Bytes::new(), true)))?;
+        client.request(Request::Publish(publish("", "work", Bytes::new(), true)))?;
         assert!(matches!(client.next().await?, ChannelEvent::Published { outcome: Outcome::Routed, .. }));
         longest = longest.max(sent_at.elapsed());
     }

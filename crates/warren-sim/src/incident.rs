@@ -83,7 +83,7 @@ fn definitions() -> Definitions {
 }
 
 fn send(client: &mut CallSession, queue: &'static str, count: usize) -> Result<(), Error> {
-    (0..count).try_for_each(|_| client.request(Request::publish(publish("", queue, Bytes::new(), true))))
+    (0..count).try_for_each(|_| client.request(Request::Publish(publish("", queue, Bytes::new(), true))))
 }
 
 /// Publishes so many messages to each queue ten times a second.

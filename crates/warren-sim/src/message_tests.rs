@@ -41,7 +41,7 @@ fn vhost() -> VhostName {
 
 async fn fill(client: &mut CallSession, messages: impl IntoIterator<Item = Publish>) {
     for message in messages {
-        client.request(Request::publish(message)).unwrap();
+        client.request(Request::Publish(message)).unwrap();
     }
     client.call(operation::barrier()).await.unwrap();
 }

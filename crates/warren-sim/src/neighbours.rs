@@ -192,7 +192,7 @@ impl Neighbours {
         definitions.queues.push((vhost.clone(), durable_queue(INBOX, Table::default())));
         let mut client = set_up(broker, vhost, definitions).await?;
         for _ in 0..TRANSACTION_ACKS {
-            client.request(Request::publish(publish("", INBOX, Bytes::new(), true)))?;
+            client.request(Request::Publish(publish("", INBOX, Bytes::new(), true)))?;
         }
         client.call(operation::barrier()).await?;
 
@@ -210,7 +210,7 @@ impl Neighbours {
             client.request(Request::StageSettle(ack))?;
         }
         for _ in 0..TRANSACTION_MESSAGES {
-            client.request(Request::stage_publish(to_all_queues()))?;
+            client.request(Request::StagePublish(to_all_queues()))?;
         }
         client.request(Request::Commit { publishes: Vec::new(), settles: Vec::new() })?;
         while !matches!(client.next().await?, ChannelEvent::Replied(Reply::Done)) {}
@@ -240,7 +240,7 @@ impl Neighbours {
         let mut client = set_up(broker, vhost, fanout_vhost(vhost, BURST_QUEUES, arguments)).await?;
         self.note(vhost, Answer::Unknown);
         for _ in 0..BURST_MESSAGES {
-            client.request(Request::publish(to_all_queues()))?;
+            client.request(Request::Publish(to_all_queues()))?;
         }
         client.call(operation::barrier()).await?;
         Ok(Answer::Confirmed)
@@ -277,7 +277,7 @@ impl Neighbours {
         });
         let body = Bytes::from(vec![0; FLOOD_MESSAGE_BYTES]);
         for _ in 0..FLOOD_MESSAGES {
-            client.request(Request::publish(publish("amq.fanout", "", body.clone(), true)))?;
+            client.request(Request::Publish(publish("amq.fanout", "", body.clone(), true)))?;
             client.session.flush();
         }
         client.call(operation::barrier()).await?;

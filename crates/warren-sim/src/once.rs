@@ -62,7 +62,7 @@ fn message(id: usize, delay_ms: u64) -> Request {
     let mut message = Publish { delay_ms, ..publish("", ONCE, id.to_string().into(), true) };
     message.content.properties =
         Properties { message_id: Some(id.to_string().into()), ..Properties::default() }.encode();
-    Request::publish(message)
+    Request::Publish(message)
 }
 
 impl Clients {

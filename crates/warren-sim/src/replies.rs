@@ -73,7 +73,7 @@ impl Clients {
                         unconfirmed += 1;
                         let mut reply = publish("", "", format!("{replier} {number}").into(), false);
                         reply.content.routing_key = address.to_string().into();
-                        client.request(Request::publish(reply))?;
+                        client.request(Request::Publish(reply))?;
                     }
                 }
             }

@@ -69,7 +69,7 @@ async fn carry_messages(vhost: &str, from: &Arc<Broker>, to: &Arc<Broker>) -> Re
     start_consumer(&mut consumer, "work", 1).await?;
     let body = Bytes::from(vec![0; BODY_BYTES]);
     for _ in 0..MESSAGES {
-        publisher.request(Request::publish(publish("", "work", body.clone(), true)))?;
+        publisher.request(Request::Publish(publish("", "work", body.clone(), true)))?;
         publisher.next().await?;
         if let ChannelEvent::Delivered { delivery, .. } = consumer.next().await? {
             let (tag, settlement) = (delivery.tag, Settlement::Ack);

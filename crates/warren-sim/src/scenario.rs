@@ -541,7 +541,7 @@ async fn check_restart(cluster: &Arc<Cluster>) -> Result<(), String> {
         declare(&mut client, queue, durable, arguments).await.map_err(|error| error.to_string())?;
         for persistent in [false, true] {
             client
-                .request(Request::publish(publish("", queue, Bytes::new(), persistent)))
+                .request(Request::Publish(publish("", queue, Bytes::new(), persistent)))
                 .map_err(|error| error.to_string())?;
             client.next().await.map_err(|error| error.to_string())?;
         }

@@ -56,7 +56,7 @@ impl Clients {
         pause().await;
         let mut message = publish("", "", Bytes::new(), true);
         message.content.routing_key = queue.to_owned().into();
-        writer.request(Request::publish(message))?;
+        writer.request(Request::Publish(message))?;
         if !matches!(writer.next().await?, ChannelEvent::Published { outcome: Outcome::Routed, .. }) {
             return Ok(None);
         }

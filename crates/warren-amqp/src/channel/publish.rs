@@ -161,14 +161,14 @@ impl Channel {
         let message = Incoming { exchange, routing_key, properties, encoded_properties, body, mandatory };
         let publish = shared.session.prepare(message, self.consumers.reply_address())?;
         let (flush, request) = match &mut self.mode {
-            Mode::Plain | Mode::Confirm => (Flush::Now, Request::publish(publish)),
+            Mode::Plain | Mode::Confirm => (Flush::Now, Request::Publish(publish)),
             Mode::Transaction(transaction) => {
                 transaction.count_publish(&publish, &mut shared.load)?;
                 if transaction.gathers_here(&shared.session) {
                     // The reservation ends here, since the commit is up to the client.
                     return transaction.gather_publish(publish, self.serial, &mut shared.session);
                 }
-                (Flush::Deferred, Request::stage_publish(publish))
+                (Flush::Deferred, Request::StagePublish(publish))
             }
         };
         if let Some(reservation) = reservation {

@@ -28,7 +28,7 @@ fn a_half_sent_body_is_held_and_later_frames_wait_until_it_is_loaded() {
     harness.send_bytes(&input);
     assert!(matches!(
         &harness.take_requests()[..],
-        [Request::publish(first), Request::publish(second)]
+        [Request::Publish(first), Request::Publish(second)]
             if first.content.body == body && second.content.body == "next"
     ));
     let usage = harness.memory.usage();

@@ -149,7 +149,7 @@ fn from_version_2_a_transaction_is_staged_and_its_commit_is_empty() {
     harness.send(&Method::BasicAck { tag: 1, multiple: false });
     harness.send(&Method::TxCommit);
     let requests = harness.take_requests();
-    let [Request::stage_publish(publish), Request::StageSettle(settle), Request::Commit { publishes, settles }] =
+    let [Request::StagePublish(publish), Request::StageSettle(settle), Request::Commit { publishes, settles }] =
         &requests[..]
     else {
         panic!("not staged: {requests:?}")

@@ -239,7 +239,7 @@ impl Sender {
         if let Some(reservation) = reservation {
             cx.shared.backend.keep_until_applied(reservation);
         }
-        channel.tell(Flush::Now, Request::publish(publish), cx)?;
+        channel.tell(Flush::Now, Request::Publish(publish), cx)?;
         self.unconfirmed.push_back(delivery);
         Ok(())
     }

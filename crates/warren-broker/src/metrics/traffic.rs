@@ -147,9 +147,7 @@ impl Metrics {
     /// Counts the publishes among some commands, and returns how many there are.
     pub(crate) fn count_publishes(&self, commands: &[Command]) -> u64 {
         let publishes = commands.iter().flat_map(|command| match command {
-            Command::On(_, Request::Publish(publish) | Request::StagePublish(publish)) => {
-                std::slice::from_ref(&**publish)
-            }
+            Command::On(_, Request::Publish(publish) | Request::StagePublish(publish)) => std::slice::from_ref(publish),
             Command::On(_, Request::Commit { publishes, .. }) => publishes,
             _ => &[],
         });

@@ -101,11 +101,11 @@ fn answer(state: &mut State, caller: Caller, request: Request) -> Result<Option<
         sessions.finish_closing_on(cx, topology, queue);
     }
     match request {
-        Request::Publish(message) => return publish::publish(state, caller, *message).map(|()| None),
+        Request::Publish(message) => return publish::publish(state, caller, message).map(|()| None),
         Request::Settle(settle) => return sessions.settle(cx, topology, channel, settle).map(|()| None),
         Request::CheckSettle(settle) => return sessions.check_settle(cx, channel, settle).map(|()| None),
         Request::CheckExchange(name) => return topology.catalog.exchange_to_publish_to(vhost, &name).map(|_| None),
-        Request::StagePublish(message) => return transaction::stage_publish(state, caller, *message).map(|()| None),
+        Request::StagePublish(message) => return transaction::stage_publish(state, caller, message).map(|()| None),
         Request::StageSettle(settle) => return sessions.stage_settle(cx, channel, settle).map(|()| None),
         Request::Consume(consume) => return sessions.consume(cx, topology, caller, *consume).map(|()| None),
         Request::Written(tag) => {

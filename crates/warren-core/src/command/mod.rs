@@ -212,10 +212,9 @@ pub enum Request {
         annotations: Bytes,
     },
     /// Adds to the channel's open transaction, which the machine keeps until the commit.
-    StagePublish(Box<Publish>),
+    StagePublish(Publish),
     StageSettle(Settle),
-    /// Boxed like all that is large, since every command is moved many times and is as large as the largest.
-    Publish(Box<Publish>),
+    Publish(Publish),
     /// Commits what has been staged, and then these. Version 1 stages nothing.
     Commit {
         publishes: Vec<Publish>,
@@ -296,14 +295,6 @@ pub enum Request {
 }
 
 impl Request {
-    pub fn publish(publish: Publish) -> Self {
-        Self::Publish(Box::new(publish))
-    }
-
-    pub fn stage_publish(publish: Publish) -> Self {
-        Self::StagePublish(Box::new(publish))
-    }
-
     /// Whether it can lead to a notice about a queue, an exchange or a binding.
     pub fn may_change_topology(&self) -> bool {
         matches!(

@@ -29,7 +29,7 @@ fn an_annotated_message_keeps_its_place_and_other_queues_keep_their_copy() {
         bench.declare(client, queue, Table::default());
         bench.bind(client, "amq.fanout", queue, "");
     }
-    bench.send_all(client, ["a", "b"].map(|body| Request::publish(message("amq.fanout", "", body))));
+    bench.send_all(client, ["a", "b"].map(|body| Request::Publish(message("amq.fanout", "", body))));
     for tag in [1, 2] {
         bench.send_all(client, [get("q"), annotate(tag, "x-step", tag as i32), settle(tag, RELEASE)]);
         invariants::check(&mut bench);
@@ -97,7 +97,7 @@ fn an_annotated_message_keeps_its_turn_in_its_key() {
     let mut bench = Bench::new();
     let client = bench.connect(1);
     bench.declare(client, "q", table([("x-key-header", "key".into()), ("x-key-concurrency", Value::I32(1))]));
-    bench.send_all(client, ["1", "2"].map(|body| Request::publish(keyed("k", body))));
+    bench.send_all(client, ["1", "2"].map(|body| Request::Publish(keyed("k", body))));
     bench.send_all(client, [get("q"), annotate(1, "x-step", 1), settle(1, RELEASE)]);
     let again = bench.drain(client, "q");
     assert_eq!((bodies(&again), steps(&again)), ("1".into(), vec![Some(1)]));

@@ -147,7 +147,7 @@ fn a_rejectable_publish_fails_alone_and_in_its_place() {
     let mut bench = Bench::new();
     let client = bench.connect(1);
     bench.declare(client, "q", Table::default());
-    let publish = |exchange| Request::publish(Publish { rejectable: true, ..message(exchange, "q", "m") });
+    let publish = |exchange| Request::Publish(Publish { rejectable: true, ..message(exchange, "q", "m") });
     bench.send_all(client, ["", "", "missing", ""].map(publish));
     let outcomes = bench.take(client, |event| match event {
         ChannelEvent::Published { outcome: Outcome::Routed, count } => Some(Ok(*count)),

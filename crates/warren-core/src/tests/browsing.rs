@@ -83,7 +83,7 @@ fn a_search_finds_text_in_every_section_and_in_a_stream() {
     bench.declare(client, "s", table([("x-queue-type", "stream".into())]));
     bench.consume(client, "q", 2, false);
     for (body, delay_ms) in [("hay", 0), ("pin 1", 0), ("pin 2", 0), ("PIN", 0), ("pin 3", 99), ("hay", 99)] {
-        let publishes = ["q", "s"].map(|queue| Request::publish(Publish { delay_ms, ..message("", queue, body) }));
+        let publishes = ["q", "s"].map(|queue| Request::Publish(Publish { delay_ms, ..message("", queue, body) }));
         bench.send_all(client, publishes);
     }
     let found = |queue, section| joined(&bench.search(queue, section, containing("pin")));
@@ -103,7 +103,7 @@ fn a_header_filter_compares_text_and_sees_an_amqp10_message_as_a_091_consumer_do
     let amqp10::Message { properties, body, .. } = amqp10::Message::parse(sections[..].into()).unwrap();
     let mut other = message("", "q", "");
     other.content = Content { format: Format::Amqp10, properties, body, ..other.content };
-    bench.send_all(client, [typed, other].map(Request::publish));
+    bench.send_all(client, [typed, other].map(Request::Publish));
 
     let ids = |filter| Vec::from_iter(bench.search("q", Section::Ready, filter).iter().map(|found| found.id.0));
     for (name, text) in [("n", "7"), ("on", "true"), ("to", "b")] {
@@ -119,7 +119,7 @@ fn a_keys_delayed_and_unacked_messages_are_found_by_their_header() {
     let (mut bench, client) = with_queue(table([("x-key-header", "key".into())]));
     bench.consume(client, "q", 0, false);
     for (key, body, delay_ms) in [("a", "1", 0), ("b", "2", 0), ("a", "3", 50), ("b", "4", 50)] {
-        bench.send(client, Request::publish(Publish { delay_ms, ..keyed(key, body) }));
+        bench.send(client, Request::Publish(Publish { delay_ms, ..keyed(key, body) }));
     }
     let of_b = |section| bench.machine.browse(&Browse { section, key: Some("b".into()), ..Browse::new("/", "q") });
     assert_eq!(
@@ -133,7 +133,7 @@ fn one_query_looks_at_a_bounded_number_of_messages_and_bytes() {
     for (count, size, most) in [(2500, 1, 1000), (20, 1 << 20, 4)] {
         let (mut bench, client) = with_queue(Table::default());
         let hay = "h".repeat(size);
-        bench.send_all(client, (0..count).map(|_| Request::publish(message("", "q", &hay))));
+        bench.send_all(client, (0..count).map(|_| Request::Publish(message("", "q", &hay))));
         bench.fill(client, "q", "p");
         bench.store();
         let pages = bench.pages(Browse { filter: containing("p"), ..Browse::new("/", "q") });

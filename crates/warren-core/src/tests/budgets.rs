@@ -33,7 +33,7 @@ fn customer(number: usize) -> Table {
 fn with_headers(headers: Table) -> Request {
     let mut publish = message("amq.headers", "", "m");
     publish.content.properties = Properties { headers: Some(headers), ..Properties::default() }.encode();
-    Request::publish(publish)
+    Request::Publish(publish)
 }
 
 /// Checks that ten times the size costs about ten times the steps. `run` returns the steps of what it measures.
@@ -96,7 +96,7 @@ fn a_deleted_queues_bindings_are_unseen_and_unfollowed_while_they_are_swept() {
     bench.reload();
     assert_eq!(bench.machine.bindings_in("/", 0).count(), 1);
     let keys = names(20).map(|key| message("ring", &key, "m")).chain([message("amq.direct", "q0", "m")]);
-    bench.send_all(client, keys.map(Request::publish));
+    bench.send_all(client, keys.map(Request::Publish));
     assert_eq!(bench.depth("left"), Some((20, 0)));
     assert!(bench.pass(0) > 0, "the sweep was over already");
     bench.store();
@@ -114,7 +114,7 @@ fn a_deleted_exchanges_name_is_free_at_once_and_its_bindings_are_swept() {
     bench.call(client, Request::DeleteExchange { exchange: "x".into(), if_unused: false }).unwrap();
     bench.declare_exchange(client, "x", ExchangeKind::Topic);
     bench.reload();
-    bench.send(client, Request::publish(message("x", "q0", "m")));
+    bench.send(client, Request::Publish(message("x", "q0", "m")));
     assert_eq!((bench.depth("q"), bench.machine.bindings_in("/", 0).count()), (Some((0, 0)), 0));
     assert!(bench.pass(0) > 0, "the sweep was over already");
     bench.store();
@@ -236,7 +236,7 @@ fn an_ack_under_a_shared_prefetch_costs_the_same_however_many_consumers_wait_and
         bench.send(client, Request::SharePrefetch(1));
         consume_all(&mut bench, client, names(count));
         bench
-            .send_all(client, names(count).chain(names(count)).map(|queue| Request::publish(message("", &queue, "m"))));
+            .send_all(client, names(count).chain(names(count)).map(|queue| Request::Publish(message("", &queue, "m"))));
         for tag in 1..=count as u64 {
             bench.submit(
                 client,
@@ -266,7 +266,7 @@ fn a_large_body_is_read_once_for_its_deliveries_and_an_entry_delivers_few() {
     let publisher = bench.connect(1);
     declare_all(&mut bench, publisher, 20, false);
     bind_all(&mut bench, publisher, names(20).map(|name| binding("amq.fanout", &name, "")));
-    bench.send(publisher, Request::publish(message("amq.fanout", "", &"m".repeat(16 << 20))));
+    bench.send(publisher, Request::Publish(message("amq.fanout", "", &"m".repeat(16 << 20))));
     bench.reload();
     let readers: Vec<_> = names(20).map(|queue| (bench.connect(1), queue)).collect();
     let sequence = bench.machine.epoch_of(NodeId(1)).unwrap().sequence + 1;
@@ -299,7 +299,7 @@ fn remembered_ids_count_as_live_data() {
         names(MANY).map(|id| {
             let mut publish = message("", "q", "m");
             publish.content.properties = Properties { message_id: Some(id.into()), ..Properties::default() }.encode();
-            Request::publish(publish)
+            Request::Publish(publish)
         }),
     );
     bench.store();
@@ -353,7 +353,7 @@ fn a_large_message_with_no_time_to_live_reaches_every_ready_consumer() {
         let reader = bench.connect(2);
         bench.consume(reader, &queue, 1, false);
     }
-    bench.send(publisher, Request::publish(message("amq.fanout", "", &"m".repeat(1 << 20))));
+    bench.send(publisher, Request::Publish(message("amq.fanout", "", &"m".repeat(1 << 20))));
     assert!(names(50).all(|queue| bench.depth(&queue) == Some((0, 1))));
 }
 
@@ -404,7 +404,7 @@ fn a_consumer_of_an_empty_queue_keeps_its_turn_while_others_wait_to_be_woken() {
     consume_all(&mut bench, client, names(100).map(|_| "q".into()).chain(["now".into()]));
     bench.fill(client, "q", &"m".repeat(11));
     let ack = Request::Settle(Settle { settlement: Settlement::Ack, scope: Scope::Multiple, tag: 10, message: None });
-    let publish = |body| Request::publish(message("", "now", body));
+    let publish = |body| Request::Publish(message("", "now", body));
     bench.send_all(client, [ack, publish("a"), publish("b")]);
     assert_eq!(bench.depth("now"), Some((0, 2)));
 }
@@ -428,7 +428,7 @@ fn a_publish_to_very_many_queues_goes_in_steps_and_is_answered_when_all_have_it(
         let reached = |bench: &Bench| bench.machine.queues().filter(|queue| queue.ready > 0).count();
 
         let next = format!("q{}", 2 * MANY - 1);
-        bench.offer_all(client, [message("amq.fanout", "", "a"), message("", &next, "b")].map(Request::publish));
+        bench.offer_all(client, [message("amq.fanout", "", "a"), message("", &next, "b")].map(Request::Publish));
         assert!(reached(&bench) < 2 * MANY && outcome(&bench).is_none());
         bench.reload();
         bench.tick_until(|bench| outcome(bench).is_some());
@@ -445,7 +445,7 @@ fn a_publish_that_is_part_sent_is_finished_when_its_node_is_lost() {
     let client = bench.connect(1);
     declare_all(&mut bench, client, 2 * MANY, false);
     bind_all(&mut bench, client, names(2 * MANY).map(|name| binding("amq.fanout", &name, "")));
-    bench.offer_all(client, [Request::publish(message("amq.fanout", "", "a"))]);
+    bench.offer_all(client, [Request::Publish(message("amq.fanout", "", "a"))]);
     assert!(bench.machine.queues().any(|queue| queue.ready == 0));
     bench.apply(Entry::NodeDown(client.epoch).encode());
     bench.pass(0);
@@ -461,7 +461,7 @@ fn a_message_among_very_many_is_found_by_a_hint_and_one_that_loops_needs_none() 
     bench.declare(hoarder, "q", Table::default());
     bench.fill(hoarder, "q", &"m".repeat(MANY));
     bench.send_all(hoarder, (0..MANY).map(|_| Request::Get { queue: "q".into(), auto_ack: false }));
-    bench.send_all(hoarder, (0..MANY).map(|_| Request::publish(Publish { delay_ms: 9000, ..message("", "q", "d") })));
+    bench.send_all(hoarder, (0..MANY).map(|_| Request::Publish(Publish { delay_ms: 9000, ..message("", "q", "d") })));
     bench.consume(worker, "q", 1, false);
     bench.fill(hoarder, "q", "p");
     bench.reload();
@@ -493,7 +493,7 @@ fn the_messages_of_very_many_channels_are_listed_and_dead_lettered_in_steps() {
         table([("x-dead-letter-exchange", "".into()), ("x-dead-letter-routing-key", "dead".into())]),
     );
     let body = "m".repeat(8000);
-    bench.send_all(client, (0..CHANNELS).map(|_| Request::publish(message("", "q", &body))));
+    bench.send_all(client, (0..CHANNELS).map(|_| Request::Publish(message("", "q", &body))));
     let gets = (0..CHANNELS).flat_map(|_| {
         let channel = bench.serial();
         [Command::OpenChannel(channel, 2), Command::On(channel, Request::Get { queue: "q".into(), auto_ack: false })]

@@ -45,7 +45,7 @@ fn one_in_each_state() -> (Bench, Client) {
     bench.declare(worker, "q", table(arguments));
     bench.consume(worker, "q", 1, false);
     bench.fill(worker, "q", "ab");
-    bench.send(worker, Request::publish(Publish { delay_ms: 1000, ..message("", "q", "c") }));
+    bench.send(worker, Request::Publish(Publish { delay_ms: 1000, ..message("", "q", "c") }));
     assert_eq!(bodies(&bench.deliveries(worker)), "a");
     (bench, worker)
 }
@@ -169,7 +169,7 @@ fn deleting_the_message_that_blocks_a_key_frees_the_key() {
     ];
     bench.declare(worker, "q", table(arguments));
     bench.consume(worker, "q", 0, false);
-    bench.send_all(worker, ["1", "2", "3"].map(|body| Request::publish(keyed("k", body))));
+    bench.send_all(worker, ["1", "2", "3"].map(|body| Request::Publish(keyed("k", body))));
     bench.handle(MessageAction::Requeue, &[1]);
     bench.handle(MessageAction::Delete, &[1]);
     bench.send(worker, settle(3, Settlement::Nack { requeue: true }));

@@ -85,7 +85,7 @@ fn each_publish_delivery_and_ack_counts_for_its_own_client() {
 #[test]
 fn a_connection_keeps_the_counts_of_a_channel_that_closes_in_the_same_entry() {
     let (mut bench, client) = bench_with(Table::default());
-    bench.send_all(client, [Request::publish(message("", "q", "m")), Request::Close]);
+    bench.send_all(client, [Request::Publish(message("", "q", "m")), Request::Close]);
     assert_eq!(totals(bench.connection_view(client).traffic), [1, 0, 0, 0]);
 }
 
@@ -93,7 +93,7 @@ fn a_connection_keeps_the_counts_of_a_channel_that_closes_in_the_same_entry() {
 fn a_channel_counts_outcomes_and_deliveries_by_kind() {
     let limited = table([("x-max-length", Value::I32(3)), ("x-overflow", "reject-publish".into())]);
     let (mut bench, client) = bench_with(limited);
-    let publish = |key, mandatory| Request::publish(Publish { mandatory, ..message("", key, "m") });
+    let publish = |key, mandatory| Request::Publish(Publish { mandatory, ..message("", key, "m") });
     let get = |auto_ack| Request::Get { queue: "q".into(), auto_ack };
     bench.send_all(client, [publish("q", false), Request::NoteMode(ChannelMode::Confirm), publish("q", false)]);
     bench.send_all(client, [publish("q", false), publish("q", false), publish("lost", false), publish("back", true)]);

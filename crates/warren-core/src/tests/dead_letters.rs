@@ -80,8 +80,8 @@ fn a_low_priority_message_expires_on_time_behind_an_urgent_one() {
         ("x-dead-letter-routing-key", "dead".into()),
     ];
     bench.declare(client, "q", table(arguments));
-    bench.send(client, Request::publish(Publish { priority: 5, ..message("", "q", "u") }));
-    bench.send(client, Request::publish(Publish { ttl_ms: Some(50), ..message("", "q", "e") }));
+    bench.send(client, Request::Publish(Publish { priority: 5, ..message("", "q", "u") }));
+    bench.send(client, Request::Publish(Publish { ttl_ms: Some(50), ..message("", "q", "e") }));
     bench.pass(49);
     assert_eq!(bench.depth("dead"), Some((0, 0)));
     bench.pass(1);

@@ -16,7 +16,7 @@ fn await_delivery(bench: &mut Bench, client: Client) -> (u64, Delivery) {
 fn a_short_delay_passes_a_long_one_also_after_a_reload_and_neither_comes_early() {
     let (mut bench, client) = with_queue(Table::default());
     for (body, delay_ms) in [("l", 900), ("s", 100)] {
-        bench.send(client, Request::publish(Publish { delay_ms, ..message("", "q", body) }));
+        bench.send(client, Request::Publish(Publish { delay_ms, ..message("", "q", body) }));
     }
     bench.consume(client, "q", 0, false);
     bench.reload();
@@ -67,7 +67,7 @@ fn an_id_is_taken_once_in_its_window_and_then_leaves_the_disk() {
     let depths = [0, 499, 1, 499].map(|ms| {
         bench.pass(ms);
         bench.reload();
-        bench.send(client, Request::publish(publish.clone()));
+        bench.send(client, Request::Publish(publish.clone()));
         bench.depth("q").unwrap().0
     });
     assert_eq!(depths, [1, 1, 2, 2]);

@@ -10,7 +10,7 @@ impl Bench {
     fn publish_again(&mut self, client: Client) -> Outcome {
         let mut publish = message("amq.fanout", "", "m");
         publish.content.properties = Properties { message_id: Some("id".into()), ..Properties::default() }.encode();
-        self.send(client, Request::publish(publish));
+        self.send(client, Request::Publish(publish));
         let outcome = |event: &ChannelEvent| match event {
             ChannelEvent::Published { outcome, .. } => Some(*outcome),
             _ => None,

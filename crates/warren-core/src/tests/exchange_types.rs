@@ -5,7 +5,7 @@ use super::*;
 fn with_headers(exchange: &str, headers: Table) -> Request {
     let mut publish = message(exchange, "", "m");
     publish.content.properties = Properties { headers: Some(headers), ..Properties::default() }.encode();
-    Request::publish(publish)
+    Request::Publish(publish)
 }
 
 fn try_declare(bench: &mut Bench, kind: ExchangeKind, arguments: Table) -> Result<Reply, Error> {
@@ -17,9 +17,9 @@ fn try_declare(bench: &mut Bench, kind: ExchangeKind, arguments: Table) -> Resul
 #[test]
 fn a_random_exchange_spreads_publishes_transactions_and_dead_letters_evenly() {
     let ways: [fn() -> Request; 3] = [
-        || Request::publish(message("x", "any key", "m")),
-        || Request::stage_publish(message("x", "", "m")),
-        || Request::publish(message("", "dying", "m")),
+        || Request::Publish(message("x", "any key", "m")),
+        || Request::StagePublish(message("x", "", "m")),
+        || Request::Publish(message("", "dying", "m")),
     ];
     for way in ways {
         let mut bench = Bench::new();

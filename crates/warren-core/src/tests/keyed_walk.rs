@@ -184,7 +184,7 @@ impl KeyedWalk {
                 let name = *KEYS.choose(&mut self.rng).unwrap();
                 self.published += 1;
                 self.model.keys.get_mut(name).unwrap().waiting.insert(self.published);
-                self.bench.send(client, Request::publish(keyed(name, &format!("{name}{}", self.published))));
+                self.bench.send(client, Request::Publish(keyed(name, &format!("{name}{}", self.published))));
             }
             roll => {
                 let Some((tag, name, number)) = self.workers[index].holds.pop_front() else { return };

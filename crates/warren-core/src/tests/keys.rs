@@ -23,7 +23,7 @@ fn keyed_queue<const N: usize>(arguments: [(&str, Value); N]) -> (Bench, Client)
 impl Bench {
     /// Each word is a message, whose key is its first letter.
     fn fill_keyed(&mut self, client: Client, words: &str) {
-        self.send_all(client, words.split(' ').map(|word| Request::publish(keyed(&word[..1], word))));
+        self.send_all(client, words.split(' ').map(|word| Request::Publish(keyed(&word[..1], word))));
     }
 
     fn change(&mut self, client: Client, key: &str, value: Value) {
@@ -48,7 +48,7 @@ impl Bench {
     fn flood(&mut self, client: Client, count: usize, key_of: impl Fn(usize) -> String) {
         for start in (0..count).step_by(1000) {
             let publishes =
-                (start..count.min(start + 1000)).map(|number| Request::publish(keyed(&key_of(number), "n")));
+                (start..count.min(start + 1000)).map(|number| Request::Publish(keyed(&key_of(number), "n")));
             self.send_all(client, publishes);
         }
     }
@@ -120,7 +120,7 @@ fn a_message_that_has_expired_behind_a_blocked_key_is_not_delivered() {
     let (mut bench, client) = keyed_queue([ONE_AT_A_TIME]);
     bench.fill_keyed(client, "a1 a2");
     assert_eq!(bodies(&bench.drain(client, "q")), "a1");
-    bench.send(client, Request::publish(Publish { ttl_ms: Some(5), ..keyed("b", "b1") }));
+    bench.send(client, Request::Publish(Publish { ttl_ms: Some(5), ..keyed("b", "b1") }));
     bench.fill_keyed(client, "b2");
     bench.pass(10);
     assert_eq!(bodies(&bench.drain(client, "q")), "b2");
@@ -184,7 +184,7 @@ fn a_backlog_is_indexed_reviewed_listed_and_purged_in_steps() {
     let ids = [&first, &browse(first.next.unwrap())].map(|page| page.messages[0].id.0);
     assert_eq!(ids[1] - ids[0], 4);
 
-    bench.send(client, Request::publish(Publish { delay_ms: 500, ..keyed("big", "late") }));
+    bench.send(client, Request::Publish(Publish { delay_ms: 500, ..keyed("big", "late") }));
     assert_eq!((bench.purge_key(client, "big"), bench.depth("q")), (6000, Some((3000, 3001))));
     bench.change(client, "x-key-concurrency", Value::I32(2));
     bench.pass(0);
@@ -199,7 +199,7 @@ fn a_key_that_is_neither_text_nor_an_integer_is_refused_and_an_integer_is_its_di
         let mut publish = message("", "q", "m");
         publish.content.properties =
             Properties { headers: Some(table([("key", key)])), ..Properties::default() }.encode();
-        Request::publish(publish)
+        Request::Publish(publish)
     };
     bench.send_all(client, [Value::I8(7), Value::U64(7), "7".into()].map(with));
     for key in [Value::Void, Value::F64(7.0), Value::Binary("7".into()), "k".repeat(256).as_str().into()] {

@@ -7,7 +7,7 @@ fn a_batch_that_is_sent_again_or_early_is_applied_once_and_in_order() {
     bench.declare(client, "q", Table::default());
     let last = bench.machine.epoch_of(NodeId(1)).unwrap().sequence;
     for (sequence, body) in [(2, "b"), (1, "a"), (1, "a"), (2, "b"), (1, "a"), (3, "c")] {
-        let publish = Command::On(client.channel, Request::publish(message("", "q", body)));
+        let publish = Command::On(client.channel, Request::Publish(message("", "q", body)));
         bench.apply(bench.batch(client.epoch, last + sequence, client.connection, vec![publish]));
     }
     assert_eq!(bodies(&bench.drain(client, "q")), "abc");
@@ -43,7 +43,7 @@ fn node_down_requeues_deliveries_deletes_exclusive_queues_and_silences_the_epoch
     bench.consume(survivor, "q", 0, false);
 
     bench.apply(Entry::NodeDown(doomed.epoch).encode());
-    bench.send_all(doomed, [settle(1, Settlement::Ack), Request::publish(message("", "q", "late"))]);
+    bench.send_all(doomed, [settle(1, Settlement::Ack), Request::Publish(message("", "q", "late"))]);
 
     let redelivered = bench.deliveries(survivor);
     assert_eq!((bodies(&redelivered).as_str(), redelivered[0].returns), ("ab", 1));
@@ -71,7 +71,7 @@ fn a_restart_of_the_whole_broker_drops_what_is_transient_even_if_unacked() {
         .unwrap();
     bench.fill(client, "scratch", "x");
     for (body, persistent) in [("a", true), ("b", false), ("c", true), ("d", false)] {
-        bench.send(client, Request::publish(Publish { persistent, ..message("", "q", body) }));
+        bench.send(client, Request::Publish(Publish { persistent, ..message("", "q", body) }));
     }
     bench.consume(client, "q", 2, false);
 

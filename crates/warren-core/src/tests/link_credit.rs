@@ -254,7 +254,7 @@ fn a_drain_does_not_wait_for_a_blocked_key_whose_ack_is_urgent() {
     let (mut bench, publisher) = queue_with([("x-key-header", "key".into()), ("x-key-concurrency", Value::I32(1))], "");
     let link = bench.receive();
     bench.grant(link, 0, 1);
-    bench.send_all(publisher, ["a1", "b1", "b2"].map(|body| Request::publish(keyed(&body[..1], body))));
+    bench.send_all(publisher, ["a1", "b1", "b2"].map(|body| Request::Publish(keyed(&body[..1], body))));
     bench.begin_drain(link, 1, 5);
     let spare: Vec<_> = bench.deliveries(link.client).iter().map(|delivery| delivery.spare_credit).collect();
     assert_eq!((spare, bench.seen_by(link)), (vec![true, false], "drained(count 6, credit 0, available 1)".into()));

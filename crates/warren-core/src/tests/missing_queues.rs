@@ -32,7 +32,7 @@ fn a_dead_letter_waits_through_a_restart_for_its_exchange_its_queue_and_its_bind
     let client = bench.connect(1);
     bench.declare(client, "work", at_least_once("graves", Table::default()));
     bench.fill(client, "work", "abc");
-    bench.send(client, Request::publish(Publish { persistent: false, ..message("", "work", "t") }));
+    bench.send(client, Request::Publish(Publish { persistent: false, ..message("", "work", "t") }));
     reject_all(&mut bench, client, "work");
     assert_eq!((held(&mut bench, "work"), bench.machine.next_deadline_ms()), (4, None));
 
@@ -60,7 +60,7 @@ fn dead_letters_that_still_have_no_queue_hold_up_no_others_and_many_go_in_steps(
     bench.declare(client, "work", at_least_once("amq.direct", table([("x-message-ttl", Value::I32(0))])));
     bench.bind(client, "amq.topic", "work", "#");
     let keys = ["never", "soon"].into_iter().cycle().take(20_000);
-    bench.send_all(client, keys.map(|key| Request::publish(message("amq.topic", key, "m"))));
+    bench.send_all(client, keys.map(|key| Request::Publish(message("amq.topic", key, "m"))));
     bench.pass(1);
     assert_eq!(held(&mut bench, "work"), 20_000);
 
@@ -139,7 +139,7 @@ fn a_delayed_message_reaches_a_queue_that_is_bound_before_it_is_due_even_a_full_
         let mut publish = message("later", key, "a");
         publish.content.properties =
             Properties { headers: Some(table([("x-delay", Value::I32(500))])), ..Properties::default() }.encode();
-        bench.send(client, Request::publish(publish));
+        bench.send(client, Request::Publish(publish));
     }
     bench.reload();
     bench.declare(client, "q", table([("x-max-length", Value::I32(0)), ("x-overflow", "reject-publish".into())]));
@@ -164,7 +164,7 @@ fn a_message_that_waits_in_its_exchange_keeps_a_longer_delay_of_its_own() {
     let mut publish = Publish { delay_ms: 400, ..message("later", "k", "a") };
     publish.content.properties =
         Properties { headers: Some(table([("x-delay", Value::I32(50))])), ..Properties::default() }.encode();
-    bench.send(client, Request::publish(publish));
+    bench.send(client, Request::Publish(publish));
     bench.declare(client, "q", Table::default());
     bench.bind(client, "later", "q", "k");
     bench.pass(400);

@@ -385,7 +385,7 @@ impl Bench {
 
     /// One message for each character.
     fn fill(&mut self, client: Client, queue: &str, bodies: &str) {
-        self.send_all(client, bodies.chars().map(|body| Request::publish(message("", queue, &body.to_string()))));
+        self.send_all(client, bodies.chars().map(|body| Request::Publish(message("", queue, &body.to_string()))));
     }
 
     fn consume(&mut self, client: Client, queue: &str, prefetch: u32, auto_ack: bool) {

@@ -83,5 +83,5 @@ fn the_event_exchange_comes_with_the_switch_and_takes_only_the_brokers_events() 
     bench
         .submit(client, events.map(|(key, body)| Command::Announce(message(EVENT_EXCHANGE, key, body).content)).into());
     assert_eq!(bodies(&bench.drain(client, "q")), "a");
-    assert!(bench.call(client, Request::publish(message(EVENT_EXCHANGE, "queue.created", "c"))).is_err());
+    assert!(bench.call(client, Request::Publish(message(EVENT_EXCHANGE, "queue.created", "c"))).is_err());
 }

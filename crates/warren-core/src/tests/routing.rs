@@ -33,7 +33,7 @@ fn the_topic_trie_agrees_with_the_definition_also_after_unbinding() {
     }
     let mut expected = [0; 80];
     for key in (0..300).map(|_| words()) {
-        bench.send(client, Request::publish(message("amq.topic", &key.join("."), "")));
+        bench.send(client, Request::Publish(message("amq.topic", &key.join("."), "")));
         for (n, count) in expected.iter_mut().enumerate() {
             *count += u64::from(matches(&patterns[n], &key));
             assert_eq!(bench.depth(&n.to_string()), Some((*count, 0)), "{:?} and {key:?}", patterns[n]);
@@ -49,7 +49,7 @@ fn a_pattern_of_many_hashes_matches_a_long_key_without_backtracking() {
     bench.bind(client, "amq.topic", "q", &("#.a.".repeat(60) + "b"));
     bench.send_all(
         client,
-        ["c", "b"].map(|last| Request::publish(message("amq.topic", &("a.".repeat(120) + last), last))),
+        ["c", "b"].map(|last| Request::Publish(message("amq.topic", &("a.".repeat(120) + last), last))),
     );
     assert_eq!(bodies(&bench.drain(client, "q")), "b");
 }
@@ -66,7 +66,7 @@ fn routing_past_the_limit_of_bindings_is_refused_and_enqueues_nothing() {
     publish.content.other_keys = vec!["k".into(); 4000];
     assert!(
         bench
-            .call(client, Request::publish(publish))
+            .call(client, Request::Publish(publish))
             .unwrap_err()
             .to_string()
             .contains("follows more than 500000 bindings")
@@ -82,7 +82,7 @@ fn a_new_binding_of_a_consistent_hash_exchange_takes_its_share_and_moves_no_othe
     let mut spread = |queue: &str, weight: &str| {
         bench.declare(client, queue, Table::default());
         bench.bind(client, "x", queue, weight);
-        bench.send_all(client, (0..1200).map(|n| Request::publish(message("x", &n.to_string(), ""))));
+        bench.send_all(client, (0..1200).map(|n| Request::Publish(message("x", &n.to_string(), ""))));
         let keys = |queue| {
             bench.drain(client, queue).iter().map(|delivery| delivery.content.routing_key.clone()).collect::<Vec<_>>()
         };
@@ -108,7 +108,7 @@ fn a_fanout_stores_one_copy_until_the_last_queue_is_done_with_it() {
         bench.declare(client, queue, Table::default());
         bench.bind(client, "amq.fanout", queue, "");
     }
-    bench.send(client, Request::publish(message("amq.fanout", "", "x")));
+    bench.send(client, Request::Publish(message("amq.fanout", "", "x")));
     for (queue, tag, left) in [("a", 1, 1), ("b", 2, 0)] {
         assert_eq!(bench.machine.stored_messages(), 1);
         bench.reload();

@@ -6,7 +6,7 @@ use crate::view::ExchangeView;
 fn stamped(timestamp: Option<u64>, priority: u8) -> Request {
     let mut publish = Publish { priority, ..message("", "q", "m") };
     publish.content.properties = Properties { timestamp, ..Properties::default() }.encode();
-    Request::publish(publish)
+    Request::Publish(publish)
 }
 
 #[test]
@@ -41,8 +41,8 @@ fn an_exchange_counts_each_publish_once_and_once_for_each_queue() {
         let traffic = bench.machine.exchange("/", "amq.direct").unwrap().traffic;
         (traffic[ExchangeView::PUBLISH_IN], traffic[ExchangeView::PUBLISH_OUT])
     };
-    bench.send_all(client, publishes().map(Request::publish));
-    bench.send_all(client, publishes().map(Request::stage_publish));
+    bench.send_all(client, publishes().map(Request::Publish));
+    bench.send_all(client, publishes().map(Request::StagePublish));
     assert_eq!(counts(&mut bench), (2, 2));
     bench.call(client, Request::Commit { publishes: Vec::new(), settles: Vec::new() }).unwrap();
     assert_eq!(counts(&mut bench), (4, 4));

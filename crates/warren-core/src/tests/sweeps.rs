@@ -8,7 +8,7 @@ fn with_backlog(arguments: Table) -> (Bench, Client) {
     let mut bench = Bench::new();
     let client = bench.connect(1);
     bench.declare(client, "big", arguments);
-    bench.send_all(client, (0..MANY).map(|n| Request::publish(message("", "big", &format!("{n} ")))));
+    bench.send_all(client, (0..MANY).map(|n| Request::Publish(message("", "big", &format!("{n} ")))));
     bench.reload();
     (bench, client)
 }
@@ -100,7 +100,7 @@ fn a_batch_that_fans_out_widely_takes_several_entries_and_each_message_arrives_o
         bench.declare(client, &n.to_string(), Table::default());
         bench.bind(client, "amq.fanout", &n.to_string(), "");
     }
-    assert!(bench.send_all(client, (0..300).map(|n| Request::publish(message("amq.fanout", "", &n.to_string())))) > 1);
+    assert!(bench.send_all(client, (0..300).map(|n| Request::Publish(message("amq.fanout", "", &n.to_string())))) > 1);
     assert_eq!(bodies(&bench.drain(client, "999")), (0..300).map(|n| n.to_string()).collect::<String>());
 }
 
@@ -116,7 +116,7 @@ fn a_burst_of_rejections_of_large_messages_takes_several_entries() {
     );
     let body = "x".repeat(8 << 20);
     for _ in 0..8 {
-        bench.send(client, Request::publish(message("", "q", &body)));
+        bench.send(client, Request::Publish(message("", "q", &body)));
     }
     let held = bench.drain(client, "q");
     assert!(

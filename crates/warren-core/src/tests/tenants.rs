@@ -140,8 +140,8 @@ fn a_marked_key_is_refused_only_on_a_topic_exchange() {
         let publish = Publish { unless_topic: true, ..message(exchange, "k", "m") };
         let spec = Box::new(binding(exchange, "q", "k"));
         for request in [
-            Request::publish(publish.clone()),
-            Request::stage_publish(publish),
+            Request::Publish(publish.clone()),
+            Request::StagePublish(publish),
             Request::BindUnlessTopic(spec.clone()),
             Request::UnbindUnlessTopic(spec),
         ] {

@@ -20,7 +20,7 @@ fn with_staged(out_arguments: Table) -> (Bench, Client) {
     bench.bind(client, "x", "out", "");
     bench.fill(client, "in", "a");
     bench.drain(client, "in");
-    bench.send_all(client, (0..MANY).map(|n| Request::stage_publish(message("x", "", &format!("{n} ")))));
+    bench.send_all(client, (0..MANY).map(|n| Request::StagePublish(message("x", "", &format!("{n} ")))));
     let ack = Settle { settlement: Settlement::Ack, scope: Scope::From(1), tag: 1, message: None };
     bench.send(client, Request::StageSettle(ack));
     assert_eq!([bench.depth("in"), bench.depth("out")], [Some((0, 1)), Some((0, 0))]);
@@ -34,7 +34,7 @@ fn delete_exchange() -> Request {
 #[test]
 fn a_large_commit_takes_turns_and_comes_before_its_connections_next_command() {
     let (mut bench, client) = with_staged(Table::default());
-    bench.offer_all(client, [commit(), Request::publish(message("", "out", "z"))]);
+    bench.offer_all(client, [commit(), Request::Publish(message("", "out", "z"))]);
     assert!(bench.depth("out") < Some((MANY, 0)));
     bench.tick_until(|bench| bench.behind.is_empty());
     let reader = bench.connect(2);
@@ -102,7 +102,7 @@ fn a_transaction_that_routes_too_far_is_refused_whole() {
         bench.declare(client, &n.to_string(), Table::default());
         bench.bind(client, "amq.fanout", &n.to_string(), "");
     }
-    bench.send_all(client, (0..501).map(|_| Request::stage_publish(message("amq.fanout", "", "m"))));
+    bench.send_all(client, (0..501).map(|_| Request::StagePublish(message("amq.fanout", "", "m"))));
     assert_eq!(bench.call(client, commit()), Err(Cause::TransactionRoutesTooFar.into()));
     assert_eq!(bench.machine.stored_messages(), 0);
 }
@@ -117,7 +117,7 @@ fn a_message_reaches_the_queues_of_its_publish_and_not_those_of_the_commit() {
     bench.bind(client, "amq.direct", "then", "key");
     bench.send_all(
         client,
-        [message("amq.direct", "other", "a"), message("amq.direct", "key", "b")].map(Request::stage_publish),
+        [message("amq.direct", "other", "a"), message("amq.direct", "key", "b")].map(Request::StagePublish),
     );
     bench.call(client, Request::Unbind(Box::new(binding("amq.direct", "then", "key")))).unwrap();
     bench.bind(client, "amq.direct", "now", "key");
@@ -135,7 +135,7 @@ fn a_message_outlasts_its_exchange_and_finds_a_queue_that_has_replaced_its_own()
         bench.declare(client, queue, Table::default());
     }
     bench.bind(client, "x", "bound", "");
-    bench.send_all(client, [message("x", "", "a"), message("", "replaced", "b")].map(Request::stage_publish));
+    bench.send_all(client, [message("x", "", "a"), message("", "replaced", "b")].map(Request::StagePublish));
     bench.send(client, delete_exchange());
     bench.send(client, Request::DeleteQueue { queue: "replaced".into(), if_unused: false, if_empty: false });
     bench.declare(client, "replaced", Table::default());
@@ -153,7 +153,7 @@ fn a_delayed_message_that_had_no_queue_waits_in_its_exchange_from_the_commit() {
     let mut publish = message("x", "", "a");
     let headers = Some(table([("x-delay", Value::I32(50))]));
     publish.content.properties = Properties { headers, ..Properties::default() }.encode();
-    bench.send(client, Request::stage_publish(publish));
+    bench.send(client, Request::StagePublish(publish));
     bench.reload();
     bench.call(client, commit()).unwrap();
     bench.declare(client, "q", Table::default());
@@ -171,7 +171,7 @@ fn a_direct_reply_names_its_attempt_from_node_to_node_if_it_has_had_one() {
     assert_eq!(started, Ok(crate::effect::Reply::AwaitingReplies { consumer, last_tag: 0 }));
     let address = crate::spec::ReplyAddress { epoch: asker.epoch, channel: asker.channel, secret: 7 }.to_string();
     for attempt in [0, 9] {
-        bench.send(answerer, Request::publish(crate::command::Publish { attempt, ..message("", &address, "a") }));
+        bench.send(answerer, Request::Publish(crate::command::Publish { attempt, ..message("", &address, "a") }));
     }
     let attempts = bench.deliveries(asker).into_iter().map(|it| it.attempt.map(|it| (it.replier.epoch, it.number)));
     assert_eq!(Vec::from_iter(attempts), [None, Some((answerer.epoch, 9))]);
@@ -185,7 +185,7 @@ fn a_direct_reply_is_delivered_at_the_commit() {
     let consumer = bench.serial();
     bench.call(asker, Request::ConsumeReplies { consumer, secret: 7 }).unwrap();
     let address = crate::spec::ReplyAddress { epoch: asker.epoch, channel: asker.channel, secret: 7 };
-    bench.send(answerer, Request::stage_publish(message("", &address.to_string(), "a")));
+    bench.send(answerer, Request::StagePublish(message("", &address.to_string(), "a")));
     assert_eq!(bodies(&bench.deliveries(asker)), "");
     bench.call(answerer, commit()).unwrap();
     assert_eq!(bodies(&bench.deliveries(asker)), "a");

@@ -17,7 +17,7 @@ fn busy_bench() -> Bench {
 }
 
 fn burst(count: usize) -> impl Iterator<Item = Request> {
-    (0..count).map(|n| Request::publish(message("amq.fanout", "", &format!("{n} "))))
+    (0..count).map(|n| Request::Publish(message("amq.fanout", "", &format!("{n} "))))
 }
 
 fn confirms(bench: &mut Bench, client: Client) -> u32 {
@@ -34,8 +34,8 @@ fn a_neighbour_on_the_same_node_is_served_at_once_and_the_burst_keeps_its_order(
     let (busy, quiet) = (bench.connect(1), bench.connect(1));
     bench.declare(quiet, "quiet", Table::default());
     bench.offer_all(busy, burst(300));
-    bench.offer_all(busy, [Request::publish(message("", "0", "last"))]);
-    bench.offer_all(quiet, [Request::publish(message("", "quiet", "a"))]);
+    bench.offer_all(busy, [Request::Publish(message("", "0", "last"))]);
+    bench.offer_all(quiet, [Request::Publish(message("", "quiet", "a"))]);
     assert_eq!(confirms(&mut bench, quiet), 1);
     assert!(bench.behind.contains(&busy.connection));
     invariants::check(&mut bench);

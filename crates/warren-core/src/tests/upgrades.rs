@@ -92,7 +92,7 @@ fn a_command_with_an_argument_needs_a_later_version_just_if_the_argument_is_new(
                 arguments: arguments.clone(),
             })),
             Request::Consume(Box::new(Consume { arguments: arguments.clone(), ..consumer(Serial(1), "q") })),
-            Request::publish(publish),
+            Request::Publish(publish),
         ];
         let needs = requests.iter().map(Request::needs).fold(put_policy(arguments).needs(), Version::max);
         let needs_no_switch = was_read_by_the_first_release(&name)
@@ -131,7 +131,7 @@ fn fill_with_transient(version: Version) -> Bench {
     let delayed = Publish { delay_ms: 50, ..transient("amq.fanout", "", "d") };
     let publishes =
         [transient("amq.fanout", "", "u"), message("amq.fanout", "", "P"), transient("amq.fanout", "", "r"), delayed];
-    bench.send_all(client, publishes.map(Request::publish));
+    bench.send_all(client, publishes.map(Request::Publish));
     for queue in ["quorum", "classic"] {
         bench.call(client, Request::Get { queue: queue.into(), auto_ack: false }).unwrap();
     }
@@ -195,7 +195,7 @@ fn a_transient_message_that_leaves_a_quorum_queue_is_transient_in_the_next() {
     arguments.set("x-max-length", Value::I32(1));
     bench.declare(client, "quorum", arguments);
     bench.declare(client, "classic", Table::default());
-    bench.send_all(client, ["a", "b"].map(|body| Request::publish(transient("", "quorum", body))));
+    bench.send_all(client, ["a", "b"].map(|body| Request::Publish(transient("", "quorum", body))));
     assert_eq!(bench.depth("classic"), Some((1, 0)));
     assert_eq!(left_after_a_restart(bench), ["b", ""]);
 }
@@ -208,7 +208,7 @@ fn an_auto_delete_quorum_queue_with_transient_messages_outlasts_its_consumers_no
         QueueSpec { name: "q".into(), durable: true, auto_delete: true, arguments: quorum(), ..QueueSpec::default() };
     bench.call(client, Request::DeclareQueue(Box::new(spec))).unwrap();
     bench.consume(client, "q", 0, false);
-    bench.send(client, Request::publish(Publish { delay_ms: 50, ..transient("", "q", "a") }));
+    bench.send(client, Request::Publish(Publish { delay_ms: 50, ..transient("", "q", "a") }));
     bench.apply(Entry::NodeDown(client.epoch).encode());
     bench.pass(100);
     assert_eq!(bench.depth("q"), Some((1, 0)));

@@ -67,7 +67,7 @@ fn a_consumer_that_writes_nothing_leaves_messages_in_the_queue_until_it_does() {
     let (mut bench, client) = with_queue();
     let body = "x".repeat(limits::DELIVERY_WINDOW_BYTES as usize / 2);
     bench.consume(client, "q", 0, false);
-    bench.send_all(client, (0..5).map(|_| Request::publish(message("", "q", &body))));
+    bench.send_all(client, (0..5).map(|_| Request::Publish(message("", "q", &body))));
     assert_eq!(bench.depth("q"), Some((3, 2)));
     let written = bench.deliveries(client)[0].cost;
     bench.submit(client, vec![Command::Refill(written)]);
@@ -79,7 +79,7 @@ fn a_failed_request_ends_its_channel_and_drops_those_behind_it() {
     let (mut bench, client) = with_queue();
     bench.send_all(
         client,
-        [message("", "q", "a"), message("missing", "", ""), message("", "q", "b")].map(Request::publish),
+        [message("", "q", "a"), message("missing", "", ""), message("", "q", "b")].map(Request::Publish),
     );
     let other = bench.connect(1);
     assert_eq!(bodies(&bench.drain(other, "q")), "a");
@@ -251,7 +251,7 @@ fn a_publisher_learns_how_many_queues_have_consumers_that_it_has_outrun() {
         prefetch.into_iter().for_each(|prefetch| bench.consume(worker, queue, prefetch, false));
     }
     let mut publish = |count| {
-        bench.send_all(publisher, (0..count).map(|_| Request::publish(message("amq.fanout", "", "m"))));
+        bench.send_all(publisher, (0..count).map(|_| Request::Publish(message("amq.fanout", "", "m"))));
         let signs = bench.effects.drain(..).filter(|effect| matches!(effect.event, Event::ConsumersLagging(_)));
         signs.map(|effect| (effect.connection.serial, effect.event)).collect::<Vec<_>>()
     };

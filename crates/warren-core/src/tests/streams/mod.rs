@@ -42,7 +42,7 @@ impl Bench {
     }
 
     fn append(&mut self, client: Client, numbers: Range<u64>, bytes: usize) {
-        self.send_all(client, numbers.map(|number| Request::publish(message("", "s", &numbered(number, bytes)))));
+        self.send_all(client, numbers.map(|number| Request::Publish(message("", "s", &numbered(number, bytes)))));
         self.pass(0);
     }
 

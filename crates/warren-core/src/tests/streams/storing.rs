@@ -40,9 +40,9 @@ fn delays_dead_letters_redrives_and_transactions_append_in_their_turn_and_duplic
     bench.send_all(
         client,
         [
-            Request::publish(Publish { delay_ms: 100, ..message("", "s", "late") }),
-            Request::publish(once.clone()),
-            Request::publish(once),
+            Request::Publish(Publish { delay_ms: 100, ..message("", "s", "late") }),
+            Request::Publish(once.clone()),
+            Request::Publish(once),
             Request::Get { queue: "q".into(), auto_ack: false },
             settle(1, Settlement::Reject { requeue: false }),
             Request::Redrive(Box::new(redrive)),
@@ -63,7 +63,7 @@ fn delays_dead_letters_redrives_and_transactions_append_in_their_turn_and_duplic
 fn transient_and_expiring_messages_outlast_a_restart() {
     let (mut bench, client) = with_stream(Table::default());
     let fleeting = |body, delay_ms| Publish { persistent: false, ttl_ms: Some(1), delay_ms, ..message("", "s", body) };
-    bench.send_all(client, [fleeting("a", 0), fleeting("b", 50)].map(Request::publish));
+    bench.send_all(client, [fleeting("a", 0), fleeting("b", 50)].map(Request::Publish));
     bench.reload();
     bench.node_up(1, true);
     bench.pass(1000);
@@ -74,7 +74,7 @@ fn transient_and_expiring_messages_outlast_a_restart() {
 fn a_large_message_to_many_streams_is_stored_once_until_the_last_drops_it() {
     const BYTES: usize = 1 << 20;
     let (mut bench, client) = with_fanout(300, table([("x-max-age", "1s".into())]));
-    bench.send(client, Request::publish(message("amq.fanout", "", &numbered(0, BYTES))));
+    bench.send(client, Request::Publish(message("amq.fanout", "", &numbered(0, BYTES))));
     bench.pass(0);
     assert!(bench.machine.unstored_bytes() < 2 * BYTES);
     bench.reload();
@@ -100,7 +100,7 @@ fn an_append_neither_loads_nor_rewrites_what_is_stored() {
 fn a_tail_that_has_had_no_turn_is_read_a_little_at_a_time() {
     let (mut bench, client) = with_fanout(4, table([(SEGMENT, Value::I32(1))]));
     bench.declare(client, "q", table([("x-dead-letter-exchange", "amq.fanout".into())]));
-    bench.send_all(client, (0..40).map(|number| Request::publish(message("", "q", &numbered(number, 300_000)))));
+    bench.send_all(client, (0..40).map(|number| Request::Publish(message("", "q", &numbered(number, 300_000)))));
     bench.drain(client, "q");
     let all =
         Settle { settlement: Settlement::Reject { requeue: false }, scope: Scope::From(1), tag: 40, message: None };
@@ -156,7 +156,7 @@ fn every_read_gives_the_right_messages_or_none_from_an_older_or_a_newer_state() 
             let bytes = if rng.random_ratio(1, 8) { 60_000 } else { rng.random_range(0..300) };
             let exchange = if rng.random() { "amq.fanout" } else { "" };
             let publish = message(exchange, "s", &numbered(sizes.len() as u64, bytes));
-            bench.send(client, Request::publish(Publish { delay_ms: rng.random_range(0..2), ..publish }));
+            bench.send(client, Request::Publish(Publish { delay_ms: rng.random_range(0..2), ..publish }));
             bench.pass(2);
             sizes.push(bytes);
             if rng.random_ratio(1, 8) {

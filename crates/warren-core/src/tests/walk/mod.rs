@@ -212,7 +212,7 @@ impl Walk {
     fn minor_request(&mut self, client: Client, queue: crate::QueueName) -> Option<Request> {
         let reply_address = ReplyAddress { epoch: client.epoch, channel: client.channel, secret: 7 };
         Some(match self.rng.random_range(0..13) {
-            10.. if self.bench.machine.version() > Version::V1 => Request::stage_publish(self.publish()),
+            10.. if self.bench.machine.version() > Version::V1 => Request::StagePublish(self.publish()),
             9 if self.bench.machine.version() > Version::V1 => Request::StageSettle(self.settle(client)?),
             0 => Request::CheckSettle(self.settle(client)?),
             1 => Request::CheckExchange(self.pick(&EXCHANGES).into()),
@@ -221,7 +221,7 @@ impl Walk {
             4 => Request::ConsumeReplies { consumer: self.bench.serial(), secret: reply_address.secret },
             5 => {
                 let attempt = (self.bench.machine.version() > Version::V1).into();
-                Request::publish(Publish { attempt, ..message("", &reply_address.to_string(), "reply") })
+                Request::Publish(Publish { attempt, ..message("", &reply_address.to_string(), "reply") })
             }
             6 => Request::ChangePrefetch(self.pick(&[0, 1000])),
             7 => Request::NotePrefetch(5),
@@ -265,7 +265,7 @@ impl Walk {
             return self.amqp10_request(client, queue);
         }
         Some(match self.rng.random_range(0..122) {
-            0..35 => Request::publish(self.publish()),
+            0..35 => Request::Publish(self.publish()),
             35..60 => Request::Settle(self.settle(client)?),
             60..64 => Request::Commit {
                 publishes: vec![self.publish(), self.publish()],

@@ -43,7 +43,7 @@ impl Walk {
                 self.consumers.push((client, serial));
                 Request::Consume(Box::new(Consume { prefetch: 2, arguments, kind, ..consumer(serial, &stream) }))
             }
-            _ => Request::publish(Publish { queue: Some(stream), ..self.publish() }),
+            _ => Request::Publish(Publish { queue: Some(stream), ..self.publish() }),
         }
     }
 }
