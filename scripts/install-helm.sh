@@ -1,18 +1,7 @@
 #!/usr/bin/env bash
-# Puts helm at .venv/bin/helm: a link to the one on the PATH, or else conda-forge's, which needs micromamba.
+# Puts Helm 4 at .venv/bin/helm, and Helm 3 at .venv/bin/helm3. The chart's tests use both.
 set -euo pipefail
+cd "$(dirname "$0")"
 
-helm=$(cd "$(dirname "$0")/.." && pwd)/.venv/bin/helm
-
-if [[ -x $helm ]]; then
-    exit 0
-elif installed=$(command -v helm); then
-    ln -sf "$installed" "$helm"
-elif command -v micromamba >/dev/null; then
-    scratch=$(mktemp -d)
-    trap 'rm -rf "$scratch"' EXIT
-    micromamba create --yes --quiet --prefix "$scratch/env" --override-channels --channel conda-forge 'kubernetes-helm=4'
-    install -D "$scratch/env/bin/helm" "$helm"
-else
-    echo "The chart goes unchecked: put helm (https://helm.sh/docs/intro/install) or micromamba on the PATH." >&2
-fi
+./install-program.sh kubernetes-helm=4 helm
+./install-program.sh kubernetes-helm=3 helm helm3

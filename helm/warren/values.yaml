@@ -134,6 +134,10 @@ podDisruptionBudget:
 service:
   type: ClusterIP
   annotations: {}
+  # With LoadBalancer: the networks that may connect, as in [203.0.113.0/24]. Empty means anyone.
+  loadBalancerSourceRanges: []
+  # With LoadBalancer or NodePort: `Local` lets Warren see clients' own addresses. Empty means `Cluster`.
+  externalTrafficPolicy: ""
 
 # Only Warren's pods may reach the peer port. What they themselves call is not limited.
 networkPolicy:
@@ -169,6 +173,47 @@ dashboard:
   labels:
     grafana_dashboard: "1"
 
+# A CronJob that takes a backup, verifies it, and then deletes the oldest.
+backup:
+  enabled: false
+  schedule: "0 3 * * *"
+  timeZone: Etc/UTC
+  # How many to keep. 0 keeps all.
+  keep: 7
+  # With `prometheusRule.enabled`, an alert fires when none has succeeded for this long. Change it with `schedule`.
+  maxAgeHours: 26
+  # When a backup that has not finished is given up.
+  timeoutSeconds: 3600
+  s3:
+    # As in s3://BUCKET/FOLDER/, with a folder for each cluster. The bucket must exist. Empty means `volume`.
+    url: ""
+    # For a server other than Amazon's, as in https://s3.example.com.
+    endpoint: ""
+    region: ""
+    # A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Without one, the role of `serviceAccountName` counts.
+    existingSecret: ""
+    # A Secret with `ca.crt`, if a private authority signed the server's certificate.
+    caSecret: ""
+  volume:
+    # Without one, the chart makes the claim NAME-backups, which `helm uninstall` keeps.
+    existingClaim: ""
+    # It needs room for one more backup than `keep`.
+    size: 20Gi
+    storageClass: ""
+  # For a new release: `latest`, or a backup's file name, in `s3.url` or `volume.existingClaim`. A Job restores it, and
+  # no node runs until you upgrade with this empty again. It works without `enabled`.
+  restore: ""
+  # These are for the pods that back up and restore. An empty account means that of the brokers.
+  serviceAccountName: ""
+  podAnnotations: {}
+  extraEnv: []
+  resources:
+    requests:
+      cpu: 100m
+      memory: 512Mi
+    limits:
+      memory: 512Mi
+
 # Pods hold their volumes but do not run Warren, so that you can restore a backup or recover a lost majority.
 maintenance: false
 
@@ -190,8 +235,21 @@ listenAddress: 0.0.0.0
 clusterDomain: cluster.local
 fullnameOverride: ""
 
+# On every object and pod, but in no selector, and not on the claims that the StatefulSet makes.
+commonLabels: {}
+
+# These five add to the brokers' pods, in Kubernetes' own form. The first and the third are for Warren's container.
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+# A container with no `securityContext` gets the one below. It may mount `extraVolumes`, and the node's own `data`.
+sidecars: []
+initContainers: []
+
+# These two are for the brokers' pods.
 podLabels: {}
 podAnnotations: {}
+
 nodeSelector: {}
 tolerations: []
 # Merged over what `spread.nodes` makes.

@@ -23,7 +23,7 @@ cluster:
   listen: "{{ .Values.listenAddress }}:25672"
   secret_file: /etc/warren/auth/cluster-secret
   {{- range $value, $setting := dict "replicas" "replicas" "groups" "groups" "moveRate" "move_rate" }}
-  {{- with get ($.Values.cluster | default dict) $value }}
+  {{- with get $.Values.cluster $value }}
   {{ $setting }}: {{ toJson . }}
   {{- end }}
   {{- end }}
@@ -52,8 +52,8 @@ definitions:
 
 {{/* The field of its pod that holds a node's zone, or else empty. A label that the pod lacks reads as no zone. */}}
 {{- define "warren.zoneField" -}}
-{{- $field := (.Values.cluster).zoneFrom }}
-{{- if and (not $field) (.Values.cluster).replicas -}}
+{{- $field := .Values.cluster.zoneFrom }}
+{{- if and (not $field) .Values.cluster.replicas -}}
 metadata.labels['topology.kubernetes.io/zone']
 {{- else if and $field (ne $field "none") }}
 {{- $field }}
@@ -85,4 +85,15 @@ pods-{{ toJson $pods.spec.template | sha256sum | trunc 12 }}
 {{- if and $status.updatedReplicas (ne $status.currentRevision $status.updateRevision) }}
 {{- sub .spec.replicas $status.updatedReplicas | add1 }}
 {{- end }}
+{{- end }}
+
+{{/* The spec of a node's claim. */}}
+{{- define "warren.dataClaim" -}}
+accessModes: [ReadWriteOnce]
+{{- with .Values.persistence.storageClass }}
+storageClassName: {{ quote . }}
+{{- end }}
+resources:
+  requests:
+    storage: {{ .Values.persistence.size }}
 {{- end }}

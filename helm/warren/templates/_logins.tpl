@@ -1,4 +1,4 @@
-{{/* Logins by token and by certificate. `--reuse-values` from an older chart gives none of their values. */}}
+{{/* Logins by token and by certificate. */}}
 
 {{/*
 The file of `serve --config`, or empty if no token is a login. Variables could not hold its two tables.
@@ -8,7 +8,7 @@ still finds the file that it knows.
 {{- define "warren.settingsFile" -}}
 {{- $auth := dict }}
 {{- $files := include "warren.loginFiles" . | fromYaml }}
-{{- $oauth := .Values.auth.oauth | default dict }}
+{{- $oauth := .Values.auth.oauth }}
 {{- if $oauth.issuer }}
   {{- $settings := dict "issuer" $oauth.issuer "audience" $oauth.audience }}
   {{- range $value := list "scopesClaim" "usernameClaim" "scopeAliases" "clientId" }}
@@ -20,7 +20,7 @@ still finds the file that it knows.
   {{- with get $files "client-secret" }}{{ $_ := set $settings "client_secret_file" .path }}{{ end }}
   {{- $_ := set $auth "oauth" $settings }}
 {{- end }}
-{{- $kubernetes := .Values.auth.kubernetes | default dict }}
+{{- $kubernetes := .Values.auth.kubernetes }}
 {{- if $kubernetes.audience }}
   {{- $settings := dict "audience" $kubernetes.audience "credentials_dir" "/etc/warren/kubernetes" }}
   {{- range $value := list "apiServer" "serviceAccounts" }}
@@ -33,12 +33,12 @@ still finds the file that it knows.
 
 {{/* The files that come from the user's Secrets and ConfigMaps, by volume. Each has a `path` and a `volume`. */}}
 {{- define "warren.loginFiles" -}}
-{{- $oauth := .Values.auth.oauth | default dict }}
+{{- $oauth := .Values.auth.oauth }}
 {{- $files := dict "issuer-ca" $oauth.ca "client-secret" $oauth.clientSecret "client-ca" .Values.tls.clientCa }}
 {{- range $name, $from := $files }}
-{{- if or ($from).existingSecret ($from).existingConfigMap }}
+{{- if or $from.existingSecret $from.existingConfigMap }}
 {{- $file := eq $name "client-secret" | ternary "client-secret" "ca.crt" }}
-{{- $items := dict "key" ($from.key | default $file) "path" $file | list | toJson }}
+{{- $items := dict "key" $from.key "path" $file | list | toJson }}
 {{ $name }}:
   path: /etc/warren/{{ $name }}/{{ $file }}
   volume:
@@ -63,7 +63,7 @@ settings:
       - path: warren.toml
         fieldRef: {fieldPath: "metadata.annotations['warren/settings']"}
 {{- end }}
-{{- if (.Values.auth.kubernetes).audience }}
+{{- if .Values.auth.kubernetes.audience }}
 # The API server shows its keys to any service account. With no audience, the token is one for that server.
 kubernetes:
   projected:

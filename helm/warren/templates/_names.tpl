@@ -47,4 +47,26 @@ app.kubernetes.io/component: broker
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 helm.sh/chart: {{ print .Chart.Name "-" .Chart.Version | replace "+" "_" }}
+{{- with .Values.commonLabels }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the root and a component. The labels of a job's pod, which no selector of the brokers matches. */}}
+{{- define "warren.jobLabels" -}}
+{{ include "warren.releaseSelector" (first .) }}
+app.kubernetes.io/component: {{ last . }}
+{{- with (first .).Values.commonLabels }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the root and the labels by which something selects an object. Those win over `commonLabels`. */}}
+{{- define "warren.labelsWith" -}}
+{{- $common := (first .).Values.commonLabels }}
+{{- $labels := include "warren.labels" (first .) | fromYaml }}
+{{- range $key, $value := last . }}
+  {{- if or (hasKey $common $key) (not (hasKey $labels $key)) }}{{ $_ := set $labels $key $value }}{{ end }}
+{{- end }}
+{{- toYaml $labels }}
 {{- end }}

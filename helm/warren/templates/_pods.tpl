@@ -46,13 +46,13 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
 {{- end }}
 
-{{/* What files/status.sh needs. `--reuse-values` from an older chart gives no `hooks`, hence the default. */}}
+{{/* What files/status.sh needs. */}}
 {{- define "warren.hookEnv" -}}
 REPLICAS: {{ .Values.replicas | quote }}
 NAME: {{ include "warren.name" . | quote }}
 NAMESPACE: {{ .Release.Namespace | quote }}
 DOMAIN: {{ include "warren.domain" . | quote }}
-WAIT_SECONDS: {{ (.Values.hooks).waitSeconds | default 15 | int | quote }}
+WAIT_SECONDS: {{ .Values.hooks.waitSeconds | int | quote }}
 {{- end }}
 
 {{/* Seconds for a hook to start, to wait for `hooks.waitSeconds`, and to time out on each node twice. */}}
@@ -63,7 +63,6 @@ WAIT_SECONDS: {{ (.Values.hooks).waitSeconds | default 15 | int | quote }}
 {{/*
 The spec of a pod that runs a script from files/ with the command line. Takes `root`, `script`, `env`, and
 perhaps a `library` to put before the script. A map in `env` is a `valueFrom`.
-Its Secrets are optional, because a hook may run before the release has made them.
 */}}
 {{- define "warren.scriptPod" -}}
 {{- $script := .script }}
@@ -95,20 +94,40 @@ containers:
     resources:
       requests: {cpu: 10m, memory: 64Mi}
       limits: {memory: 64Mi}
-    volumeMounts:
-      - {name: auth, mountPath: /etc/warren/auth, readOnly: true}
-      {{- if include "warren.grpcTls" . }}
-      - {name: tls, mountPath: /etc/warren/tls, readOnly: true}
-      {{- end }}
-volumes:
-  - name: auth
-    secret:
-      secretName: {{ include "warren.authSecret" . }}
-      items: [{key: password, path: password}]
-      optional: true
-  {{- with include "warren.grpcTls" . }}
-  - name: tls
-    secret: {secretName: {{ . }}, optional: true}
-  {{- end }}
+    volumeMounts: {{- include "warren.clientMounts" . | nindent 6 }}
+volumes: {{- include "warren.clientVolumes" . | nindent 2 }}
 {{- end }}
+{{- end }}
+
+{{/* The files that warren.loginEnv names. */}}
+{{- define "warren.clientMounts" -}}
+- {name: auth, mountPath: /etc/warren/auth, readOnly: true}
+{{- if include "warren.grpcTls" . }}
+- {name: tls, mountPath: /etc/warren/tls, readOnly: true}
+{{- end }}
+{{- end }}
+
+{{/* The Secrets are optional, because a hook may run before the release has made them. */}}
+{{- define "warren.clientVolumes" -}}
+- name: auth
+  secret:
+    secretName: {{ include "warren.authSecret" . }}
+    items: [{key: password, path: password}]
+    optional: true
+{{- with include "warren.grpcTls" . }}
+- name: tls
+  secret: {secretName: {{ . }}, optional: true}
+{{- end }}
+{{- end }}
+
+{{/* Takes the root and the user's containers. One with no security context gets Warren's, to keep the pod restricted. */}}
+{{- define "warren.extraContainers" -}}
+{{- $context := (first .).Values.securityContext }}
+{{- $containers := list }}
+{{- range last . }}
+  {{- $container := deepCopy . }}
+  {{- if and $context (not (hasKey . "securityContext")) }}{{ $_ := set $container "securityContext" $context }}{{ end }}
+  {{- $containers = append $containers $container }}
+{{- end }}
+{{- toYaml $containers }}
 {{- end }}

@@ -1,3 +1,4 @@
+{{- include "warren.defaults" . -}}
 {{- if .Values.tls.certManager.issuerRef }}
 {{- $name := include "warren.name" . -}}
 apiVersion: cert-manager.io/v1

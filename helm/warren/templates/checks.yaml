@@ -1,11 +1,12 @@
+{{- include "warren.defaults" . -}}
 {{- /* Mistakes that values.schema.json cannot see, or could not explain. This renders nothing. */}}
 {{- $replicas := int .Values.replicas }}
 {{- $tls := include "warren.tlsSecret" . }}
 {{- $clientCertificates := dig "tls" "require_client_certificate" false .Values.settings }}
 {{- $files := include "warren.loginFiles" . | fromYaml }}
 {{- $clientCa := or (get $files "client-ca") (dig "tls" "client_ca" "" .Values.settings) }}
-{{- $oauth := .Values.auth.oauth | default dict }}
-{{- $copies := (.Values.cluster).replicas }}
+{{- $oauth := .Values.auth.oauth }}
+{{- $copies := .Values.cluster.replicas }}
 {{- $most := include "warren.mostReplicas" . | int }}
 
 {{- if lt $replicas 1 }}
@@ -71,12 +72,12 @@
 {{- end }}
 
 {{- range $value, $from := dict "auth.oauth.ca" $oauth.ca "tls.clientCa" .Values.tls.clientCa }}
-  {{- if and ($from).existingSecret ($from).existingConfigMap }}
+  {{- if and $from.existingSecret $from.existingConfigMap }}
     {{- fail (printf "%s.existingSecret and %s.existingConfigMap exclude each other." $value $value) }}
   {{- end }}
 {{- end }}
 
-{{- if and (.Values.auth.kubernetes).serviceAccounts (not (.Values.auth.kubernetes).audience) }}
+{{- if and .Values.auth.kubernetes.serviceAccounts (not .Values.auth.kubernetes.audience) }}
   {{- fail "auth.kubernetes.serviceAccounts needs auth.kubernetes.audience, such as warren." }}
 {{- end }}
 {{- if or $oauth.issuer $oauth.audience $oauth.scopeAliases $oauth.clientId (get $files "issuer-ca") }}
@@ -96,7 +97,7 @@
     {{- end }}
   {{- end }}
 {{- end }}
-{{- range $account, $scopes := (.Values.auth.kubernetes).serviceAccounts }}
+{{- range $account, $scopes := .Values.auth.kubernetes.serviceAccounts }}
   {{- if not (regexMatch "^[a-z0-9][-a-z0-9]*/[a-z0-9][-.a-z0-9]*$" $account) }}
     {{- fail (printf "auth.kubernetes.serviceAccounts: %q is not of the form NAMESPACE/NAME." $account) }}
   {{- end }}
@@ -112,4 +113,67 @@
 
 {{- if and .Values.ingress.enabled (not .Values.ingress.host) }}
   {{- fail "ingress.enabled needs ingress.host." }}
+{{- end }}
+
+{{- if and .Values.service.loadBalancerSourceRanges (ne .Values.service.type "LoadBalancer") }}
+  {{- fail "service.loadBalancerSourceRanges needs service.type=LoadBalancer. To limit clients otherwise, set networkPolicy.clientsFrom." }}
+{{- end }}
+{{- if and .Values.service.externalTrafficPolicy (eq .Values.service.type "ClusterIP") }}
+  {{- fail "service.externalTrafficPolicy needs service.type=LoadBalancer or NodePort." }}
+{{- end }}
+
+{{- range $label, $_ := .Values.commonLabels }}
+  {{- if regexMatch "^(app[.]kubernetes[.]io/(name|instance|component|version|managed-by)|helm[.]sh/chart)$" $label }}
+    {{- fail (printf "commonLabels must not have %s, which the chart sets itself." $label) }}
+  {{- end }}
+{{- end }}
+
+{{- /* Kubernetes lets the later of two variables win in silence, and reports other clashes only when it makes a pod. */}}
+{{- $pod := (include (print .Template.BasePath "/statefulset.yaml") . | fromYaml).spec.template.spec }}
+{{- $broker := first $pod.containers }}
+{{- $containers := concat $pod.containers ($pod.initContainers | default list) }}
+{{- $volumes := append $pod.volumes (dict "name" "data") }}
+{{- include "warren.checkUnique" (list "extraEnv" "name" $broker.env) }}
+{{- include "warren.checkUnique" (list "extraVolumes" "name" $volumes) }}
+{{- include "warren.checkUnique" (list "extraVolumeMounts" "mountPath" $broker.volumeMounts) }}
+{{- include "warren.checkUnique" (list "sidecars and initContainers" "name" $containers) }}
+{{- $names := list }}
+{{- range $volumes }}{{ $names = append $names .name }}{{ end }}
+{{- range $container := $containers }}
+  {{- range .volumeMounts }}
+    {{- if not (has .name $names) }}
+      {{- fail (printf "The container %s mounts %q, which is not in extraVolumes." $container.name .name) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+
+{{- $s3 := .Values.backup.s3 }}
+{{- if and $s3.url .Values.backup.volume.existingClaim }}
+  {{- fail "backup.s3.url and backup.volume.existingClaim exclude each other." }}
+{{- end }}
+{{- if and (not $s3.url) (or $s3.endpoint $s3.region $s3.existingSecret $s3.caSecret) }}
+  {{- fail "backup.s3 needs backup.s3.url, such as s3://BUCKET/FOLDER/." }}
+{{- end }}
+{{- if and .Values.backup.restore (not (or $s3.url .Values.backup.volume.existingClaim)) }}
+  {{- fail "backup.restore needs backup.s3.url or backup.volume.existingClaim, to say where the backups are." }}
+{{- end }}
+{{- if and .Values.backup.restore (not .Values.auth.existingSecret) }}
+  {{- fail "backup.restore needs auth.existingSecret, with the password that the administrator has in the backup." }}
+{{- end }}
+{{- with include (print .Template.BasePath "/backup.yaml") . | fromYaml }}
+  {{- include "warren.checkUnique" (list "backup.extraEnv" "name" (first .spec.jobTemplate.spec.template.spec.containers).env) }}
+{{- end }}
+
+{{- /* Takes the name of a value, a key, and a list of maps that must differ in that key. */}}
+{{- define "warren.checkUnique" }}
+  {{- $value := index . 0 }}
+  {{- $key := index . 1 }}
+  {{- $seen := list }}
+  {{- range index . 2 }}
+    {{- $it := get . $key | trimSuffix "/" }}
+    {{- if has $it $seen }}
+      {{- fail (printf "%s: the %s %q is taken, by the chart or by another entry." $value $key $it) }}
+    {{- end }}
+    {{- $seen = append $seen $it }}
+  {{- end }}
 {{- end }}

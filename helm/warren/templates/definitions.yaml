@@ -1,3 +1,4 @@
+{{- include "warren.defaults" . -}}
 {{- if .Values.definitions.json -}}
 # A Secret, because definitions hold password hashes.
 apiVersion: v1

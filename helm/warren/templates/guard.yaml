@@ -1,5 +1,6 @@
-{{- /* Maintenance is meant to stop every node, and one node has no majority to keep. */}}
-{{- if and (not .Values.maintenance) (gt (int .Values.replicas) 1) }}
+{{- include "warren.defaults" . -}}
+{{- /* Maintenance is meant to stop every node, a restore has no nodes, and one node has no majority to keep. */}}
+{{- if and (not .Values.maintenance) (not .Values.backup.restore) (gt (int .Values.replicas) 1) }}
 {{- $name := include "warren.name" . }}
 {{- $present := dict "configMapKeyRef" (dict "name" (print $name "-peers") "key" "pods" "optional" true) }}
 {{- $env := include "warren.hookEnv" . | fromYaml }}
@@ -24,8 +25,6 @@ spec:
   activeDeadlineSeconds: {{ include "warren.hookDeadline" . }}
   template:
     metadata:
-      labels:
-        {{- include "warren.releaseSelector" . | nindent 8 }}
-        app.kubernetes.io/component: guard
+      labels: {{- include "warren.jobLabels" (list . "guard") | nindent 8 }}
     spec: {{- include "warren.scriptPod" (dict "root" . "library" "status" "script" "guard" "env" $env) | nindent 6 }}
 {{- end }}

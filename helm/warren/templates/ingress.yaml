@@ -1,3 +1,4 @@
+{{- include "warren.defaults" . -}}
 {{- if .Values.ingress.enabled -}}
 apiVersion: networking.k8s.io/v1
 kind: Ingress

@@ -1,3 +1,4 @@
+{{- include "warren.defaults" . -}}
 {{- $peers := list }}
 {{- range $node := untilStep 1 (add1 .Values.replicas | int) 1 }}
   {{- $peers = printf "%d=%s-%d.%s:25672" $node (include "warren.name" $) $node (include "warren.domain" $) | append $peers }}

@@ -1,3 +1,4 @@
+{{- include "warren.defaults" . -}}
 {{- if and .Values.podDisruptionBudget.enabled (gt (int .Values.replicas) 1) -}}
 apiVersion: policy/v1
 kind: PodDisruptionBudget

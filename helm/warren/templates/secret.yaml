@@ -1,3 +1,4 @@
+{{- include "warren.defaults" . -}}
 {{- if not .Values.auth.existingSecret }}
 {{- $kept := lookup "v1" "Secret" .Release.Namespace (include "warren.authSecret" .) | dig "data" dict -}}
 apiVersion: v1

@@ -1,3 +1,4 @@
+{{- include "warren.defaults" . -}}
 apiVersion: v1
 kind: Service
 metadata:

@@ -1,3 +1,4 @@
+{{- include "warren.defaults" . -}}
 apiVersion: v1
 kind: Service
 metadata:
@@ -9,6 +10,12 @@ metadata:
   {{- end }}
 spec:
   type: {{ .Values.service.type }}
+  {{- with .Values.service.externalTrafficPolicy }}
+  externalTrafficPolicy: {{ . }}
+  {{- end }}
+  {{- with .Values.service.loadBalancerSourceRanges }}
+  loadBalancerSourceRanges: {{ toJson . }}
+  {{- end }}
   selector: {{- include "warren.selector" . | nindent 4 }}
   ports:
     {{- range $port, $number := include "warren.clientPorts" . | fromYaml }}

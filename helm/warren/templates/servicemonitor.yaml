@@ -1,10 +1,11 @@
+{{- include "warren.defaults" . -}}
 {{- if .Values.serviceMonitor.enabled -}}
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
   name: {{ include "warren.name" . }}
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- merge (include "warren.labels" . | fromYaml) .Values.serviceMonitor.labels | toYaml | nindent 4 }}
+  labels: {{- include "warren.labelsWith" (list . .Values.serviceMonitor.labels) | nindent 4 }}
 spec:
   # The headless Service, which also has the nodes that are not ready.
   selector:

@@ -1,4 +1,5 @@
-{{- $limit := (.Values.hooks).shrinkTimeoutSeconds | default 3600 | int }}
+{{- include "warren.defaults" . -}}
+{{- $limit := .Values.hooks.shrinkTimeoutSeconds | int }}
 {{- $env := include "warren.hookEnv" . | fromYaml }}
 {{- $env = dict "LIMIT_SECONDS" $limit "MOST_REPLICAS" (include "warren.mostReplicas" .) | merge $env -}}
 # Always rendered, since a template cannot know the size that a rollback or a GitOps sync starts from.
@@ -18,7 +19,5 @@ spec:
   activeDeadlineSeconds: {{ include "warren.hookDeadline" . | add $limit }}
   template:
     metadata:
-      labels:
-        {{- include "warren.releaseSelector" . | nindent 8 }}
-        app.kubernetes.io/component: shrink
+      labels: {{- include "warren.jobLabels" (list . "shrink") | nindent 8 }}
     spec: {{- include "warren.scriptPod" (dict "root" . "library" "status" "script" "shrink" "env" $env) | nindent 6 }}

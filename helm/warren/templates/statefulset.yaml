@@ -1,9 +1,11 @@
+{{- include "warren.defaults" . -}}
 {{- $name := include "warren.name" . }}
 {{- $tls := include "warren.tlsSecret" . }}
 {{- $definitions := include "warren.definitionsSecret" . }}
-{{- $links := (.Values.links).existingSecret }}
+{{- $links := .Values.links.existingSecret }}
 {{- $settingsFile := include "warren.settingsFile" . }}
 {{- $loginVolumes := include "warren.loginVolumes" . | fromYaml }}
+{{- $defaultContainer := "kubectl.kubernetes.io/default-container" }}
 {{- $scheme := include "warren.metricsTls" . | empty | ternary "HTTP" "HTTPS" -}}
 apiVersion: apps/v1
 kind: StatefulSet
@@ -12,7 +14,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "warren.labels" . | nindent 4 }}
 spec:
-  replicas: {{ .Values.replicas }}
+  replicas: {{ .Values.backup.restore | empty | ternary .Values.replicas 0 }}
   serviceName: {{ $name }}-nodes
   # The pod {{ $name }}-N is node N.
   ordinals:
@@ -24,9 +26,12 @@ spec:
     matchLabels: {{- include "warren.selector" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- merge (include "warren.selector" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      labels: {{- merge (include "warren.selector" . | fromYaml) .Values.podLabels .Values.commonLabels | toYaml | nindent 8 }}
       annotations:
         checksum/definitions: {{ sha256sum .Values.definitions.json | quote }}
+        {{- if and (or .Values.sidecars .Values.initContainers) (not (hasKey .Values.podAnnotations $defaultContainer)) }}
+        {{ $defaultContainer }}: warren
+        {{- end }}
         {{- with $settingsFile }}
         warren/settings: {{ quote . }}
         {{- end }}
@@ -48,6 +53,9 @@ spec:
           whenUnsatisfiable: {{ eq .Values.spread.zones "required" | ternary "DoNotSchedule" "ScheduleAnyway" }}
           labelSelector:
             matchLabels: {{- include "warren.selector" . | nindent 14 }}
+      {{- end }}
+      {{- with .Values.initContainers }}
+      initContainers: {{- include "warren.extraContainers" (list $ .) | nindent 8 }}
       {{- end }}
       containers:
         - name: warren
@@ -76,6 +84,9 @@ spec:
             - name: WARREN_ADDRESS
               value: {{ $name }}-$(WARREN__NODE__ID).{{ include "warren.domain" . }}:50051
             {{- include "warren.loginEnv" . | nindent 12 }}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
           ports:
             {{- range $port, $number := include "warren.clientPorts" . | fromYaml }}
             - {name: {{ $port }}, containerPort: {{ $number }}}
@@ -126,6 +137,12 @@ spec:
             {{- range $volume, $_ := $loginVolumes }}
             - {name: {{ $volume }}, mountPath: /etc/warren/{{ $volume }}, readOnly: true}
             {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+        {{- with .Values.sidecars }}
+        {{- include "warren.extraContainers" (list $ .) | nindent 8 }}
+        {{- end }}
       volumes:
         - name: tmp
           emptyDir: {}
@@ -152,17 +169,13 @@ spec:
         - name: {{ $volume }}
           {{- toYaml $source | nindent 10 }}
         {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
   # Claims outlive their pods. Deleting them on scale-down would let `kubectl scale --replicas 0` destroy everything.
   volumeClaimTemplates:
     - apiVersion: v1
       kind: PersistentVolumeClaim
       metadata:
         name: data
-      spec:
-        accessModes: [ReadWriteOnce]
-        {{- with .Values.persistence.storageClass }}
-        storageClassName: {{ quote . }}
-        {{- end }}
-        resources:
-          requests:
-            storage: {{ .Values.persistence.size }}
+      spec: {{- include "warren.dataClaim" . | nindent 8 }}

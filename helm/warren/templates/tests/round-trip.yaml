@@ -1,3 +1,4 @@
+{{- include "warren.defaults" . -}}
 {{- $env := dict "WARREN_ADDRESS" (print (include "warren.host" .) ":50051") "WARREN_PATIENCE" 30 -}}
 apiVersion: v1
 kind: Pod
