@@ -80,7 +80,7 @@ auth:
 #   amqp: {product: RabbitMQ}
 settings: {}
 
-# RabbitMQ definitions that each node imports at its start. Give one of the two.
+# Queues, users and the like, which each node imports at its start, as in docs/http-api.md. Give one of the two.
 definitions:
   # JSON, as in `--set-file definitions.json=FILE`.
   json: ""

@@ -3,15 +3,12 @@
 import functools
 import json
 import os
-import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
-import pytest
-
 from harness.cluster import REPOSITORY
+from harness.programs import installed
 
 CHART = REPOSITORY / "helm/warren"
 EVERY_OPTION = (
@@ -24,6 +21,7 @@ EVERY_OPTION = (
     "--set=auth.oauth.issuer=https://login.example.com,auth.oauth.audience=warren,auth.oauth.ca.existingSecret=roots",
     "--set=auth.oauth.scopePrefix=w.,auth.oauth.scopesClaim=groups,auth.oauth.usernameClaim=email",
     "--set=auth.oauth.clientId=console,auth.oauth.clientSecret.existingSecret=client,auth.oauth.clientScopes={openid}",
+    "--set=backup.enabled=true,commonLabels.team=shop",
     "--set=links.existingSecret=far-brokers",
     '--set-literal=definitions.json={"queues": []}',
 )
@@ -33,11 +31,9 @@ TO_JSON = """{{ range .Files.Get "input" | splitList "\\n---\\n" }}
 {{ end }}"""
 
 
-def helm(*arguments, succeeds=True):
-    program = shutil.which("helm", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    if not program:
-        missing = "there is no helm: run scripts/install-helm.sh"
-        pytest.fail(missing) if os.environ.get("CI") == "true" else pytest.skip(missing)
+def helm(*arguments, succeeds=True, program=None):
+    """Runs `program`, or else the one that the variable WARREN_TEST_HELM names, or else Helm 4."""
+    program = installed(program or os.environ.get("WARREN_TEST_HELM", "helm"))
     # Whoever runs the tests may have a real cluster, which they must not touch.
     environment = os.environ | {"KUBECONFIG": os.devnull}
     done = subprocess.run([program, *arguments], env=environment, capture_output=True, text=True, check=False)
@@ -45,10 +41,18 @@ def helm(*arguments, succeeds=True):
     return done.stdout if succeeds else done.stderr
 
 
-def install(*options, succeeds=True):
-    return helm("install", "warren", CHART, "--namespace=shop", "--dry-run=client", *options, succeeds=succeeds)
+def notes(*options):
+    """What an install prints at its end. Only Helm 4 does that without a cluster."""
+    output = helm("install", "warren", CHART, "--namespace=shop", "--dry-run=client", *options, program="helm")
+    return output.partition("NOTES:")[2]
 
 
+def refusal(*options):
+    """Why the chart cannot be installed with these options."""
+    return helm("template", "warren", CHART, "--namespace=shop", *options, succeeds=False).partition("Error:")[2]
+
+
+@functools.cache
 def parse(text):
     """Has helm read the YAML documents, since its parser is Kubernetes' own."""
     with tempfile.TemporaryDirectory() as directory:
@@ -57,7 +61,8 @@ def parse(text):
         (chart / "input").write_text(text)
         (chart / "templates").mkdir()
         (chart / "templates/output.yaml").write_text(TO_JSON)
-        return [json.loads(line)["it"] for line in helm("template", chart).split("\n") if line.startswith("{")]
+        lines = helm("template", chart, program="helm").split("\n")
+        return [json.loads(line)["it"] for line in lines if line.startswith("{")]
 
 
 class Manifests(dict):
@@ -87,7 +92,16 @@ def env_of(pod_spec):
     return {each["name"]: each.get("value", each.get("valueFrom")) for each in pod_spec["containers"][0]["env"]}
 
 
+def render(*options, release="warren", chart=CHART):
+    return _render(os.environ.get("WARREN_TEST_HELM"), release, chart, options)
+
+
 @functools.cache
-def render(*options, release="warren"):
-    objects = parse(helm("template", release, CHART, "--namespace=shop", *options))
+def _render(_program, release, chart, options):
+    objects = parse(helm("template", release, chart, "--namespace=shop", *options))
     return Manifests({f"{each['kind']}/{each['metadata']['name']}": each for each in objects})
+
+
+def values(**given):
+    """An option that sets these values."""
+    return "--set-json=" + ",".join(f"{name}={json.dumps(value)}" for name, value in given.items())

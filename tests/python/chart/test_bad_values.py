@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.helm_chart import CHART, helm, install
+from harness.helm_chart import CHART, helm, refusal
 
 CLIENT_CERTIFICATES = "tls.existingSecret=a,settings.tls.require_client_certificate=true"
 ACCOUNTS = "auth.kubernetes.audience=warren,auth.kubernetes.serviceAccounts"
@@ -77,15 +77,31 @@ CLIENT_CA = "tls.existingSecret=a,tls.clientCa.existingSecret=b"
         (f"{CLIENT_CA},tls.clientCa.existingConfigMap=c", "exclude each other"),
         (f"{CLIENT_CA},settings.tls.client_ca=/ca", "exclude each other"),
         ("ingress.enabled=true", "needs ingress.host"),
+        ("service.loadBalancerSourceRanges={10.0.0.0/8},service.type=NodePort", "needs service.type=LoadBalancer"),
+        ("service.loadBalancerSourceRanges={10.0.0.1},service.type=LoadBalancer", "loadBalancerSourceRanges"),
+        ("service.externalTrafficPolicy=Local", "needs service.type=LoadBalancer or NodePort"),
+        (r"commonLabels.app\.kubernetes\.io/name=mine", "which the chart sets itself"),
+        ("extraEnv[0].name=WARREN__NODE__ID", 'extraEnv: the name "WARREN__NODE__ID" is taken'),
+        ("extraVolumes[0].name=data", 'extraVolumes: the name "data" is taken'),
+        ("extraVolumeMounts[0].name=tmp,extraVolumeMounts[0].mountPath=/tmp/", 'the mountPath "/tmp" is taken'),
+        ("extraVolumeMounts[0].name=a,extraVolumeMounts[0].mountPath=/a", "which is not in extraVolumes"),
+        ("initContainers[0].name=warren,initContainers[0].image=a", 'the name "warren" is taken'),
+        ("sidecars[0].name=a", "image"),
+        ("backup.schedule=daily", "schedule"),
+        ("backup.s3.url=https://bucket/folder", "url"),
+        ("backup.s3.existingSecret=a", "needs backup.s3.url"),
+        ("backup.s3.url=s3://a/b,backup.volume.existingClaim=c", "exclude each other"),
+        ("backup.enabled=true,backup.extraEnv[0].name=WARREN_USER", "backup.extraEnv: the name"),
+        ("backup.restore=latest", "to say where the backups are"),
+        ("backup.restore=latest,backup.s3.url=s3://a/b", "needs auth.existingSecret"),
     ],
 )
 def test_a_bad_value_fails_the_install_with_the_reason(values, reason):
-    assert reason in install(f"--set={values}", succeeds=False).partition("INSTALLATION FAILED")[2]
+    assert reason in refusal(f"--set={values}")
 
 
 def test_a_kubernetes_that_cannot_number_the_pods_is_refused():
-    refusal = helm("template", CHART, "--kube-version=1.27.9", succeeds=False)
-    assert "requires kubeVersion: >=1.28" in refusal
+    assert "requires kubeVersion: >=1.28" in refusal("--kube-version=1.27.9")
 
 
 def test_a_release_name_that_no_service_may_have_is_refused():

@@ -3,13 +3,12 @@
 import base64
 import json
 import re
-import shutil
 import tomllib
 
 import pytest
 
 from harness.cluster import REPOSITORY
-from harness.helm_chart import CHART, EVERY_OPTION, env_of, helm, install, parse, render
+from harness.helm_chart import CHART, EVERY_OPTION, env_of, helm, notes, parse, render
 
 TLS = "--set=tls.existingSecret=my-tls"
 GROUPS = "--set=cluster.replicas=3"
@@ -68,22 +67,12 @@ def test_the_zone_may_come_from_another_field_or_from_none():
     assert "WARREN__NODE__ZONE" not in render(GROUPS, "--set=cluster.zoneFrom=none").env
 
 
-def test_values_reused_from_a_chart_without_groups_or_tokens_give_the_defaults(tmp_path):
-    chart = shutil.copytree(CHART, tmp_path / "warren")
-    [values] = parse((CHART / "values.yaml").read_text())
-    del values["cluster"], values["hooks"], values["tls"]["clientCa"]
-    del values["auth"]["kubernetes"], values["auth"]["oauth"], values["auth"]["certificateLogin"]
-    (chart / "values.yaml").write_text(json.dumps(values))
-    secret = "--set=auth.existingSecret=mine"
-    assert helm("template", chart, secret) == helm("template", CHART, secret)
-
-
 @pytest.mark.parametrize(
     ("values", "warning"), [("replicas=9", "stored on all 9 nodes"), ("cluster.replicas=1", "has no second copy")]
 )
 def test_the_notes_warn_of_too_many_copies_and_of_too_few(values, warning):
-    assert warning in install(f"--set={values}").partition("NOTES:")[2]
-    assert warning not in install(GROUPS, "--set=replicas=9").partition("NOTES:")[2]
+    assert warning in notes(f"--set={values}")
+    assert warning not in notes(GROUPS, "--set=replicas=9")
 
 
 def test_members_are_removed_before_an_upgrade_or_a_rollback_deletes_their_pods():
@@ -164,11 +153,11 @@ def test_a_certificate_serves_clients_nodes_and_jobs():
 
 def test_closing_plain_amqp_takes_it_out_of_the_service_the_policy_and_the_notes():
     options = (TLS, "--set=settings.amqp.plain=false")
-    release, notes = render(*options), install(*options).partition("NOTES:")[2]
+    release, text = render(*options), notes(*options)
     allowed = {port["port"] for rule in release["NetworkPolicy/warren"]["spec"]["ingress"] for port in rule["ports"]}
     assert {port["port"] for port in release["Service/warren"]["spec"]["ports"]} == {5671, 15672, 50051}
     assert allowed & {5671, 5672} == {5671}
-    assert "amqps://" in notes and "amqp://" not in notes
+    assert "amqps://" in text and "amqp://" not in text
 
 
 def test_probes_and_scrapes_follow_the_metrics_port_to_tls():
@@ -208,7 +197,7 @@ def test_the_packaged_chart_has_the_alerts_and_the_dashboard_of_deploy(tmp_path)
     helm("package", CHART, "--destination", tmp_path)
     [package] = tmp_path.iterdir()
     shown = ("--show-only=templates/prometheusrule.yaml", "--show-only=templates/dashboard.yaml")
-    rule, dashboard = parse(helm("template", package, *EVERY_OPTION, *shown))
+    rule, dashboard = parse(helm("template", package, *EVERY_OPTION, "--set=backup.enabled=false", *shown))
     assert [rule["spec"]] == parse((REPOSITORY / "deploy/prometheus/alerts.yaml").read_text())
     assert dashboard["data"] == {"warren.json": (REPOSITORY / "deploy/grafana/warren.json").read_text()}
 

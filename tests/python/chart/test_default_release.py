@@ -6,7 +6,7 @@ import tomllib
 import pytest
 
 from harness.cluster import REPOSITORY
-from harness.helm_chart import CHART, EVERY_OPTION, helm, install, parse, render
+from harness.helm_chart import CHART, EVERY_OPTION, helm, notes, parse, render
 
 
 def selects(selector, pod):
@@ -130,6 +130,11 @@ def test_secrets_are_random_and_can_be_neither_replaced_nor_uninstalled():
 
 
 def test_the_notes_say_how_to_connect():
-    notes = install().partition("NOTES:")[2]
-    assert "amqp://admin:PASSWORD@warren.shop.svc.cluster.local:5672" in notes
-    assert "kubectl --namespace shop get secret warren-auth" in notes
+    text = notes()
+    assert "amqp://admin:PASSWORD@warren.shop.svc.cluster.local:5672" in text
+    assert "kubectl --namespace shop get secret warren-auth" in text
+
+
+def test_helm_3_and_helm_4_render_the_same():
+    options = ("template", CHART, "--set=auth.existingSecret=mine", *EVERY_OPTION)
+    assert parse(helm(*options, program="helm3")) == parse(helm(*options, program="helm"))

@@ -11,7 +11,7 @@ import trustme
 from pika.credentials import ExternalCredentials
 
 from harness.cluster import LOOPBACK, free_port
-from harness.helm_chart import EVERY_OPTION, install, render
+from harness.helm_chart import EVERY_OPTION, refusal, render
 from harness.issuer import ApiServer, Issuer
 
 ACCOUNTS = {"audience": "warren", "serviceAccounts": {"shop/checkout": ["write:orders/*"]}}
@@ -148,8 +148,8 @@ def test_a_change_to_either_table_rolls_the_pods_and_the_guard_knows(values):
 
 def test_tables_too_large_for_a_pod_are_refused(values):
     accounts = {f"shop/app-{number}": [f"read:shop/{'q' * 200}"] for number in range(1200)}
-    refusal = install(values(auth={"kubernetes": ACCOUNTS | {"serviceAccounts": accounts}}), succeeds=False)
-    assert "more than 250 kB" in refusal
+    reason = refusal(values(auth={"kubernetes": ACCOUNTS | {"serviceAccounts": accounts}}))
+    assert "more than 250 kB" in reason
 
 
 def test_in_maintenance_the_shell_gets_no_arguments_of_the_broker(values):
