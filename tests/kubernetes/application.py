@@ -26,7 +26,7 @@ class Application:
         """Runs the command line to its end, in a new pod."""
         container = {
             "name": "warren",
-            "image": f"{IMAGE}:old",
+            "image": f"{IMAGE}:current",
             "args": [*arguments, "--address", self._address, "--token-file", f"{TOKENS}/token"],
             "volumeMounts": [{"name": "token", "mountPath": TOKENS, "readOnly": True}],
             "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},

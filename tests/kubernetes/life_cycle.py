@@ -1,30 +1,27 @@
 """Takes the chart through its life on a real Kubernetes, under load, and checks that nothing is lost.
 
-Each step builds on those before it, so this is one script and not a set of tests. Start it with run.sh.
+Each step builds on those before it, so this is one script and not a set of tests.
 """
 
 import base64
-import contextlib
 import functools
 import json
 import re
 import ssl
-import textwrap
-import time
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import pika
 import pytest
 import trustme
 from pika.exceptions import ProbableAuthenticationError
 
-import node
 from application import Application, Outcome
 from harness.cluster import wait_until
 from load import Load
 from node import STATE, CommandError, run
 from release import WAIT, Release
+from steps import announce, described_on_failure, helm_test, say, under_load
 
 BACKUP = STATE / "warren.backup"
 VHOSTS = ("/", "orders", "billing", "mail")
@@ -32,15 +29,6 @@ VHOSTS = ("/", "orders", "billing", "mail")
 GROUPS = f"--set=cluster.replicas=3,cluster.groups={len(VHOSTS)}"
 ACCOUNTS = {"audience": "warren", "serviceAccounts": {"shop/checkout": ["write:orders/amq.default"]}}
 REFUSED = 4
-STARTED = time.monotonic()
-
-
-def announce(step: str) -> None:
-    print(f"\n[{time.monotonic() - STARTED:3.0f} s] {step}")
-
-
-def say(text: str) -> None:
-    print(textwrap.indent(text.strip("\n"), " " * 8))
 
 
 def refusal(action: Callable[[], object], reason: str) -> str:
@@ -50,11 +38,6 @@ def refusal(action: Callable[[], object], reason: str) -> str:
     _command, _, output = str(refused.value).partition("\n")
     assert reason in output, output
     return output[output.rfind("\n", 0, output.index(reason)) + 1 :]
-
-
-def helm_test(release: Release) -> None:
-    output = release.helm("test", "--logs")
-    say(output[output.index("POD LOGS") :])
 
 
 def refuse_bad_values(release: Release) -> None:
@@ -140,18 +123,6 @@ def publish_without_a_password(release: Release) -> None:
     say("Only the message of shop/checkout, with a token for warren, has arrived.")
 
 
-@contextlib.contextmanager
-def under_load(release: Release, load: Load, step: str, size: int = 3) -> Iterator[None]:
-    announce(step)
-    load.wait_served()
-    load.take_longest_pause_s()
-    yield
-    release.wait_healthy(size)
-    load.wait_served()
-    confirmed, pause_s = load.count_confirmed(), load.take_longest_pause_s()
-    say(f"{size} voters; {confirmed} confirmed so far, none lost; longest pause in confirms {pause_s:.1f} s")
-
-
 def lose_pods(release: Release, load: Load) -> None:
     with under_load(release, load, "Delete the leader's pod"):
         [leader] = [member["node"] for member in release.members() if member["role"] == "leader"]
@@ -168,7 +139,7 @@ def lose_pods(release: Release, load: Load) -> None:
 def upgrade(release: Release, load: Load) -> None:
     secret, pods = release.secret(), release.pod_ids()
     with under_load(release, load, "Upgrade the image and a setting"):
-        release.upgrade("image.tag=new,settings.limits.message_size=33554432")
+        release.upgrade("image.tag=next,settings.limits.message_size=33554432")
     assert not pods & release.pod_ids()
     assert release.secret() == secret
     say("Every pod was replaced, and the secrets are the same.")
@@ -249,11 +220,11 @@ def back_up_and_reinstall(release: Release, load: Load) -> None:
     announce("Back up, uninstall, and install again")
     run("sh", "-c", f"kubectl --namespace {release.namespace} exec warren-1 -- warren backup - >{BACKUP}")
     password = release.secret()["password"]
-    release.helm("uninstall", "--cascade=foreground", *WAIT)
+    release.uninstall()
     release.install(GROUPS)
     release.wait_healthy(3)
     say(f"With the old password, {load.check_archives(release.amqp('admin', password))}.")
-    release.helm("uninstall", "--cascade=foreground", *WAIT)
+    release.uninstall()
 
 
 def end_maintenance(release: Release) -> None:
@@ -275,7 +246,7 @@ def restore_with_tls(release: Release, authority: trustme.CA, password: str) -> 
         "my-auth": {"password": password, "cluster-secret": "another cluster's secret"},
     }
     for name, data in secrets.items():
-        release.kubectl("create", "secret", "generic", name, *(f"--from-literal={k}={v}" for k, v in data.items()))
+        release.make_secret(name, data)
     definitions = STATE / "definitions.json"
     queue = {"name": "defined", "vhost": "/", "durable": True, "auto_delete": False, "arguments": {}}
     definitions.write_text(json.dumps({"queues": [queue]}))
@@ -314,22 +285,7 @@ def lose_the_majority(release: Release) -> None:
     end_maintenance(release)
 
 
-@contextlib.contextmanager
-def described_on_failure(release: Release) -> Iterator[Release]:
-    try:
-        yield release
-    except BaseException:
-        print(release.describe())
-        raise
-
-
 def main() -> None:
-    announce("Start Kubernetes")
-    node.start()
-    machine = json.loads(run("kubectl", "get", "node/node", "--output=json"))["status"]["nodeInfo"]
-    helm = run("helm", "version", "--template={{.Version}}")
-    say(f"kubelet {machine['kubeletVersion']}, {machine['containerRuntimeVersion']}, helm {helm}")
-
     with described_on_failure(Release("messaging")) as release:
         refuse_bad_values(release)
         run_the_hooks_first(release)
@@ -352,8 +308,3 @@ def main() -> None:
         for step in (restore, scale_to_one_and_back, lose_the_majority):
             step(release)
             say(f"Over TLS, {load.check_archives(release.amqp('admin', password, tls))}.")
-    announce("Passed: nothing was lost")
-
-
-if __name__ == "__main__":
-    main()

@@ -15,8 +15,9 @@ STATE = Path("/var/lib/node")
 LOGS = Path("/var/log")
 ADDRESS, POD_NETWORK, SERVICE_NETWORK = "10.244.0.1", "10.244.0.0/24", "10.96.0.0/24"
 CONTAINERD = "/run/containerd/containerd.sock"
+# Its tags are `first` for the first release, and `current` and `next` for the build under test.
 IMAGE = os.environ["WARREN_IMAGE"]
-VOLUMES = 16
+VOLUMES = 32
 
 KUBECONFIG, CERTIFICATE, KEY = STATE / "kubeconfig", STATE / "tls.crt", STATE / "tls.key"
 
@@ -122,8 +123,7 @@ def _start_containerd() -> None:
     _spawn("containerd", config=_write("containerd.toml", config))
     wait_until(lambda: succeeds("ctr", "version"), "containerd")
     run("ctr", "--namespace", "k8s.io", "images", "import", "/images.tar")
-    for tag in ("old", "new"):
-        run("ctr", "--namespace", "k8s.io", "images", "tag", f"{IMAGE}:latest", f"{IMAGE}:{tag}")
+    run("ctr", "--namespace", "k8s.io", "images", "tag", f"{IMAGE}:current", f"{IMAGE}:next")
 
 
 def _start_control_plane() -> None:
@@ -191,13 +191,16 @@ def _start_node() -> None:
 def _make_volumes() -> None:
     """A released volume is never bound again, so a new claim always gets an empty one."""
     here = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "Exists"}]}
+    volumes = []
     for number in range(VOLUMES):
         path = STATE / f"volumes/{number}"
         (path / "lost+found").mkdir(parents=True)
-        volume = {
-            "capacity": {"storage": "10Gi"},
+        spec = {
+            "capacity": {"storage": "1Ti"},
             "accessModes": ["ReadWriteOnce"],
             "local": {"path": str(path)},
             "nodeAffinity": {"required": {"nodeSelectorTerms": [here]}},
         }
-        create("PersistentVolume", f"volume-{number}", spec=volume)
+        metadata = {"name": f"volume-{number}"}
+        volumes.append({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": spec})
+    create("List", "volumes", items=volumes)

@@ -16,11 +16,17 @@ CHART = "helm/warren"
 WAIT = ("--wait", "--timeout=180s")
 
 
+def _broker_status(pod: Any) -> Any:
+    """The status of the container that runs Warren, or nothing if it has none yet."""
+    containers = pod.get("status", {}).get("containerStatuses", [])
+    return next((container for container in containers if container["name"] == "warren"), {})
+
+
 class Release:
     """It is named warren, in a namespace of its own that admits only restricted pods."""
 
-    def __init__(self, namespace: str) -> None:
-        self.namespace = namespace
+    def __init__(self, namespace: str, helm: str = "helm") -> None:
+        self.namespace, self._helm = namespace, helm
         self.host = f"warren.{namespace}.svc.cluster.local"
         make_restricted_namespace(namespace)
 
@@ -40,10 +46,13 @@ class Release:
         return output
 
     def helm(self, verb: str, *arguments: object) -> str:
-        return run("helm", "--namespace", self.namespace, verb, "warren", *arguments)
+        return run(self._helm, "--namespace", self.namespace, verb, "warren", *arguments)
 
-    def install(self, *options: str) -> str:
-        return self.helm("install", CHART, f"--set=image.repository={IMAGE},image.tag=old", *options, *WAIT)
+    def install(self, *options: str, chart: str = CHART, tag: str = "current") -> str:
+        return self.helm("install", chart, f"--set=image.repository={IMAGE},image.tag={tag}", *options, *WAIT)
+
+    def uninstall(self) -> None:
+        self.helm("uninstall", "--cascade=foreground", *WAIT)
 
     def upgrade(self, values: str, wait: bool = True) -> None:
         self.helm("upgrade", CHART, "--reuse-values", "--set", values, *(WAIT if wait else ()))
@@ -52,7 +61,7 @@ class Release:
         return json.loads(self.helm("status", "--output=json"))["version"]
 
     def render(self, template: str) -> str:
-        image = f"--set=image.repository={IMAGE},image.tag=old"
+        image = f"--set=image.repository={IMAGE},image.tag=current"
         return self.helm("template", CHART, image, f"--show-only=templates/{template}")
 
     def get(self, *what: str) -> Any:
@@ -64,6 +73,19 @@ class Release:
 
     def pod_ids(self) -> set[str]:
         return {pod["metadata"]["uid"] for pod in self.pods().values()}
+
+    def make_secret(self, name: str, data: dict[str, str]) -> None:
+        self.kubectl("create", "secret", "generic", name, *(f"--from-literal={k}={v}" for k, v in data.items()))
+
+    def job_log(self, job: str) -> str:
+        """Waits for a job to succeed, and returns what it printed."""
+
+        def ending() -> set[str]:
+            conditions = self.get(f"job/{job}")["status"].get("conditions", [])
+            return {each["type"] for each in conditions if each["status"] == "True"} & {"Complete", "Failed"}
+
+        assert wait_until(ending, f"the job {job} to end", 120, interval_s=0.5) == {"Complete"}, f"{job} has failed"
+        return self.kubectl("logs", f"job/{job}")
 
     def has_started(self, pod: str) -> bool:
         return bool(self._container(pod).get("started"))
@@ -83,7 +105,7 @@ class Release:
             run("ctr", "--namespace=k8s.io", "tasks", "resume", container)
 
     def _container(self, pod: str) -> Any:
-        return self.pods().get(pod, {}).get("status", {}).get("containerStatuses", [{}])[0]
+        return _broker_status(self.pods().get(pod, {}))
 
     def secret(self) -> dict[str, str]:
         data = self.get("secret/warren-auth")["data"]
@@ -124,8 +146,7 @@ class Release:
             return False
 
         def is_ready(pod: Any) -> bool:
-            containers = pod["status"].get("containerStatuses")
-            return containers and containers[0]["ready"] and "deletionTimestamp" not in pod["metadata"]
+            return _broker_status(pod).get("ready") and "deletionTimestamp" not in pod["metadata"]
 
         def healthy() -> bool:
             if [bool(is_ready(pod)) for pod in self.pods().values()] != [True] * size:
@@ -140,7 +161,7 @@ class Release:
         self.kubectl("rollout", "status", "statefulset/warren", "--timeout=180s")
         wait_until(healthy, f"{size} ready voters", 120)
         wait_until(groups_are_whole, "every group to have its replicas", 120, interval_s=0.5)
-        restarts = {name: pod["status"]["containerStatuses"][0]["restartCount"] for name, pod in self.pods().items()}
+        restarts = {name: _broker_status(pod)["restartCount"] for name, pod in self.pods().items()}
         assert not any(restarts.values()), f"containers have crashed: {restarts}"
 
     def describe(self) -> str:

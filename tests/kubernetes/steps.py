@@ -1,0 +1,45 @@
+"""What the parts of the test share: how they report, and the steps that more than one takes."""
+
+import contextlib
+import textwrap
+import time
+from collections.abc import Iterator
+
+from load import Load
+from release import Release
+
+STARTED = time.monotonic()
+
+
+def announce(step: str) -> None:
+    print(f"\n[{time.monotonic() - STARTED:3.0f} s] {step}")
+
+
+def say(text: str) -> None:
+    print(textwrap.indent(text.strip("\n"), " " * 8))
+
+
+def helm_test(release: Release) -> None:
+    output = release.helm("test", "--logs")
+    say(output[output.index("POD LOGS") :])
+
+
+@contextlib.contextmanager
+def under_load(release: Release, load: Load, step: str, size: int = 3) -> Iterator[None]:
+    announce(step)
+    load.wait_served()
+    load.take_longest_pause_s()
+    yield
+    release.wait_healthy(size)
+    load.wait_served()
+    confirmed, pause_s = load.count_confirmed(), load.take_longest_pause_s()
+    say(f"{size} voters; {confirmed} confirmed so far, none lost; longest pause in confirms {pause_s:.1f} s")
+
+
+@contextlib.contextmanager
+def described_on_failure(release: Release) -> Iterator[Release]:
+    try:
+        yield release
+    except BaseException:
+        print(release.describe())
+        raise
