@@ -43,6 +43,8 @@ stage_pages() {
     cp -R book.toml docs "$staging"
     cp ./*.md "$pages"
     sed -i -E 's,\]\((\.\./|docs/),](,g' "$pages"/*.md
+    # The table of contents is the book's sidebar, and no page.
+    sed -i 's,](SUMMARY\.md,](introduction.md,g' "$pages"/*.md
     # Some file systems cannot hold SECURITY.html beside security.html.
     mv "$pages/SECURITY.md" "$pages/security-policy.md"
     sed -i 's,](SECURITY\.md,](security-policy.md,g' "$pages"/*.md
