@@ -1,46 +1,56 @@
 # Each target first installs what it lacks. See README.md.
 
 VENV := .venv/bin
-DIST = $(shell target/release/warren --version | tr ' ' -)-linux-$(shell uname -m)
 FIRST_SEED ?= 1000
 SEEDS ?= 2000
 FUZZ_SECONDS ?= 300
 FUZZ_TARGETS ?= $(basename $(notdir $(wildcard fuzz/fuzz_targets/*.rs)))
-# The release that `test-upgrade` starts from.
+# The release that `test-upgrade` and `test-kubernetes` start from.
 OLD_COMMIT := e05f42ca3adfc058b4fd913ce55842292f2c07f5
 OLD_RELEASE := target/releases/warren-$(shell printf %.7s $(OLD_COMMIT))
 
-.PHONY: build dist image run cluster demo test-tools test test-large test-kubernetes test-upgrade clippy lint format soak golden record fuzz bench prepare
+QUICK := target/quick/warren
+
+.PHONY: build quick dist image run cluster demo docs test-tools test test-large test-kubernetes test-upgrade clippy lint format soak golden record fuzz bench prepare
 
 build: prepare
 	cargo build --locked --release --package warren
 
-dist: build
-	rm -rf target/dist && mkdir -p target/dist/$(DIST)/completions
-	cp -R target/release/warren README.md CHANGELOG.md CONTRIBUTING.md docs proto target/dist/$(DIST)
-	for shell in bash zsh fish; do target/release/warren completions $$shell >target/dist/$(DIST)/completions/warren.$$shell; done
-	tar --create --gzip --owner 0 --group 0 --directory target/dist --file target/dist/$(DIST).tar.gz $(DIST)
-	cd target/dist && sha256sum $(DIST).tar.gz | tee $(DIST).tar.gz.sha256
+quick:
+	@echo "[1/3] Fetching what the build needs."
+	@scripts/prepare-build.sh
+	@echo "[2/3] Compiling, which takes about five minutes on two cores the first time. For full speed, use \`make build\`."
+	cargo build --locked --profile quick --package warren
+	@echo "[3/3] Built $(QUICK)."
 
-# These two take WARREN_BIN, if it is set, in place of a build.
+# These three take WARREN_BIN, if it is set, in place of a build.
+dist: $(if $(WARREN_BIN),,build)
+	scripts/build-archive.sh $(or $(WARREN_BIN),target/release/warren)
+
 image: $(if $(WARREN_BIN),,build)
 	scripts/build-image.sh $(or $(WARREN_BIN),target/release/warren) $(IMAGE)
 
-test-kubernetes: $(if $(WARREN_BIN),,build) $(VENV)/.installed
-	tests/kubernetes/run.sh
+# Like `test-upgrade`, it also takes WARREN_OLD_BIN.
+test-kubernetes: $(if $(WARREN_OLD_BIN),,$(OLD_RELEASE)) $(VENV)/.installed
+	$(if $(WARREN_BIN),,$(MAKE) build)
+	WARREN_OLD_BIN=$(or $(WARREN_OLD_BIN),$(OLD_RELEASE)) tests/kubernetes/run.sh
 
-run: build
-	target/release/warren serve
+run: quick
+	$(QUICK) serve
 
-cluster: build $(VENV)/.installed
-	$(VENV)/python scripts/local_cluster.py
+cluster: quick $(VENV)/.installed
+	WARREN_BIN=$(or $(WARREN_BIN),$(QUICK)) $(VENV)/python scripts/local_cluster.py
 
-demo: build $(VENV)/.installed
-	$(VENV)/python scripts/demo.py
+demo: quick $(VENV)/.installed
+	WARREN_BIN=$(or $(WARREN_BIN),$(QUICK)) $(VENV)/python scripts/demo.py
+
+docs:
+	scripts/build-docs.sh
 
 test-tools: $(VENV)/.installed
 	scripts/debian-packages.sh chromium default-jdk-headless librabbitmq-client-java libslf4j-java iproute2 nftables
-	scripts/install-grpcurl.sh
+	scripts/install-program.sh grpcurl grpcurl
+	scripts/install-program.sh seaweedfs weed
 	scripts/install-helm.sh
 	scripts/install-prometheus.sh
 	scripts/install-rabbitmq.sh
@@ -66,7 +76,8 @@ $(OLD_RELEASE):
 clippy: prepare
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
 
-lint: clippy $(VENV)/.installed
+lint: clippy $(VENV)/.installed docs
+	scripts/check-dependencies.sh
 	cargo fmt --all --check
 	cargo fmt --manifest-path examples/rust-amqp10/Cargo.toml --check
 	$(VENV)/ruff check

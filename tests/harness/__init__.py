@@ -39,5 +39,6 @@ Faults and upgrades
 
 Deployment
     helm_chart        Renders the chart with helm.
+    s3                A real S3 server, for backups.
     prometheus        Runs Prometheus on the files in deploy/.
 """

@@ -2,14 +2,26 @@
 
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
-from harness.cluster import TIMEOUT_S, warren_binary
+import pytest
+
+from harness.cluster import REPOSITORY, TIMEOUT_S, warren_binary
 from harness.grpc_client import grpc_address
 
 JARS = [Path("/usr/share/java", name) for name in ("amqp-client.jar", "slf4j-api.jar", "slf4j-simple.jar")]
 JAVA = ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", os.pathsep.join(map(str, JARS))]
+
+
+def installed(name):
+    """The path of a program that `make test-tools` installs. Without it the test is skipped, or fails if CI=true."""
+    program = shutil.which(name, path=REPOSITORY / ".venv/bin") or shutil.which(name)
+    if not program:
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up(f"there is no {name}: run `make test-tools`")
+    return program
 
 
 def output_of(*command, **options):

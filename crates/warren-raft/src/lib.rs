@@ -4,6 +4,7 @@
 //! [`Application`] on every replica.
 
 mod application;
+pub mod backup;
 mod clock;
 mod contact;
 mod elections;

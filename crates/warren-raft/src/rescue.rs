@@ -1,134 +1,21 @@
-//! For when a majority is gone for good: backups, and making a new cluster of one from what is left.
+//! For when a majority is gone for good: making a new cluster of one from what is left.
 
 use std::collections::BTreeSet;
-use std::io::{self, BufRead, Read};
-use std::pin::pin;
+use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::stream::{self, BoxStream};
-use futures::{Stream, StreamExt, TryStreamExt};
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
 use openraft::vote::RaftLeaderId;
 use openraft::{EntryPayload, LogIdOptionExt, RaftLogReader};
-use warren_format::file::{backup_header, backup_version};
-use warren_format::peer::Piece;
-use warren_format::{Version, decode, encode};
-use warren_ids::{GroupId, NodeId};
-use warren_store::{Disk, Identity, LogMeta, StateDisk, Volume};
+use warren_format::Version;
+use warren_ids::NodeId;
+use warren_store::{Disk, Identity, LogMeta, StateDisk};
 
 use crate::moves::data_member;
-use crate::peer::frames::{join_pieces, split_into_pieces};
-use crate::storage::{Applied, Log, SnapshotData, check_version, stage, too_new};
+use crate::random;
+use crate::storage::{Applied, Log, check_version};
 use crate::types::{Entry, LogId, Member, Stamped, Vote};
-use crate::{CallError, Frames, Group, GroupRef, random};
-
-/// The most that is read as a header. It is above any real one, and keeps a file of another kind from being read to its
-/// end.
-const HEADER_BYTES: u64 = 64;
-/// The limit on a piece's size. It is above any real one, and keeps a damaged length from taking more memory.
-const PIECE_BYTES: u32 = 256 << 20;
-
-impl Group {
-    /// Returns this replica's whole state as it is now, in the pieces that a backup holds.
-    pub async fn pieces(&self) -> Result<Frames, CallError> {
-        let snapshot = self.raft.get_snapshot().await.map_err(CallError::from_cause)?;
-        let Some(SnapshotData::Outgoing(chunks)) = snapshot.map(|snapshot| snapshot.snapshot) else {
-            return Err(CallError::from_cause("this node has no state yet"));
-        };
-        Ok(split_into_pieces(chunks, self.network.disk.version()))
-    }
-}
-
-/// Returns the parts of a backup file. `pieces` are those of the catalog, and then those of each data group in order.
-/// Nothing in them may be newer than `version`.
-pub fn backup_file<E: Send + 'static>(
-    version: Version,
-    groups: &[GroupRef],
-    pieces: BoxStream<'static, Result<Bytes, E>>,
-) -> BoxStream<'static, Result<Bytes, E>> {
-    let list = Piece::Groups(groups.iter().map(|group| (group.id.0, group.incarnation)).collect());
-    let list = (!groups.is_empty()).then(|| Ok(encode(&list, version).expect("groups come after the switch").into()));
-    let sized =
-        |piece: Bytes| stream::iter([Bytes::copy_from_slice(&(piece.len() as u32).to_be_bytes()), piece].map(Ok));
-    let pieces = stream::iter(list).chain(pieces).map_ok(sized).try_flatten();
-    stream::iter([Ok(backup_header(version).into())]).chain(pieces).boxed()
-}
-
-/// A backup file that this build can read.
-pub struct Backup {
-    version: Version,
-    /// They end at the first that cannot be read, which [`join_pieces`] then reports.
-    pieces: Frames,
-}
-
-impl Backup {
-    /// Opens a backup, reading only its header.
-    pub fn open(mut file: impl BufRead + Send + 'static) -> io::Result<Self> {
-        let mut header = Vec::new();
-        file.by_ref().take(HEADER_BYTES).read_until(b'\n', &mut header)?;
-        let version = backup_version(&String::from_utf8_lossy(&header));
-        let version = version.ok_or_else(|| io::Error::other("it is not a Warren backup"))?;
-        if version > Version::NEWEST {
-            return Err(too_new("the backup", version, Version::NEWEST));
-        }
-        let next = move || {
-            let mut length = [0; 4];
-            file.read_exact(&mut length).ok()?;
-            let mut piece = vec![0; Some(u32::from_be_bytes(length)).filter(|length| *length <= PIECE_BYTES)? as usize];
-            file.read_exact(&mut piece).ok().map(|()| Bytes::from(piece))
-        };
-        Ok(Self { version, pieces: stream::iter(std::iter::from_fn(next)).boxed() })
-    }
-
-    /// Fills an empty disk, as the only member of a new cluster and of each of its groups. A damaged backup leaves no
-    /// data behind. `claim` makes the entry by which the catalog learns of a group's replica with that Raft id.
-    pub async fn restore(
-        self,
-        volume: Arc<dyn Volume>,
-        address: String,
-        claim: impl Fn(GroupId, u64) -> Bytes,
-    ) -> io::Result<()> {
-        if Log::open(volume.clone())?.last().is_some() || !volume.take_groups().is_empty() {
-            return Err(io::Error::other("the data directory is not empty"));
-        }
-        let mut pieces = pin!(self.pieces.peekable());
-        let groups = match pieces.as_mut().peek().await.map(|first| decode(first)) {
-            Some(Ok(Piece::Groups(groups))) => groups,
-            _ => Vec::new(),
-        };
-        pieces.as_mut().next_if(|_| !groups.is_empty()).await;
-        let state = stage(&*volume, join_pieces(&mut pieces)).await.map_err(io::Error::other)?;
-        let version = check_version("the backup", &*state, Version::NEWEST)?.max(self.version);
-        let mut claims = Vec::new();
-        for (group, incarnation) in &groups {
-            let disk = volume.add_group(GroupId(*group), random(), *incarnation).await;
-            claims.push(claim(GroupId(*group), disk.identity().raft_id));
-            if let Err(error) = restore_group(disk, &mut pieces, *incarnation).await {
-                for (group, _) in &groups {
-                    volume.remove_group(GroupId(*group)).await;
-                }
-                return Err(io::Error::other(format!("group {group}: {error}")));
-            }
-        }
-        volume.raise_version(version);
-        // If this is interrupted, the node must not start as if it were new.
-        volume.set_identity(Identity { rejoining: true, ..volume.identity() });
-        state.make_current().await;
-        Survivor::with_state(volume, state).await?.refound(address, claims).await
-    }
-}
-
-async fn restore_group(
-    disk: Arc<dyn Disk>,
-    pieces: impl Stream<Item = Bytes> + Unpin,
-    incarnation: u64,
-) -> io::Result<()> {
-    let state = stage(&*disk, join_pieces(pieces)).await.map_err(io::Error::other)?;
-    check_version("the backup", &*state, Version::NEWEST)?;
-    state.make_current().await;
-    Survivor::with_state(disk, state).await?.refound_group(incarnation).await
-}
 
 /// Whether a replica has ever had an entry or a snapshot.
 pub fn has_data(disk: &dyn Disk) -> bool {

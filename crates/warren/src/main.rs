@@ -5,6 +5,7 @@ mod issuers;
 mod ports;
 mod serve;
 mod settings;
+mod welcome;
 
 use std::io::Write;
 

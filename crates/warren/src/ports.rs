@@ -44,7 +44,7 @@ impl Admissions {
         // AMQP and gRPC share the rest, and each must leave the other an eighth. Links may take half of it.
         let rest = sockets - cluster - metrics - http;
         let clients = Quota::new(rest);
-        let timed = |quota| Admission { quota, idle_timeout: Some(*settings.limits.idle_timeout) };
+        let timed = |quota| Admission { quota, idle_timeout: Some(settings.limits.idle_timeout) };
         Self {
             amqp: Admission { quota: clients.part(rest - rest / 8), idle_timeout: None },
             grpc: timed(clients.part(rest - rest / 8)),
@@ -93,9 +93,20 @@ fn cluster_secrets(settings: &Settings) -> Result<Secrets> {
     match &cluster.secret_file {
         Some(path) => Secrets::from_file(path).context("bad setting: cluster.secret_file"),
         None => Ok(Secrets::fixed(
-            [&cluster.secret, &cluster.other_secret].into_iter().filter(|secret| !secret.is_empty()).cloned().collect(),
+            [&cluster.secret.0, &cluster.other_secret.0]
+                .into_iter()
+                .filter(|secret| !secret.is_empty())
+                .cloned()
+                .collect(),
         )),
     }
+}
+
+/// Reads the certificates, keys and secrets.
+pub fn check_files(settings: &Settings) -> Result<()> {
+    client_tls(settings, true, None)?;
+    peer_tls(settings)?;
+    cluster_secrets(settings).map(drop)
 }
 
 impl Ports {

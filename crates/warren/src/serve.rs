@@ -24,6 +24,7 @@ use warren_store::{DataDir, OpenError, Volume};
 use crate::issuers::issuers;
 use crate::ports::Ports;
 use crate::settings::{Log, LogFormat, Settings};
+use crate::welcome;
 
 /// How long a node with damaged data looks for a majority to heal from. That covers an election.
 const HEALING_TIMEOUT: Duration = Duration::from_secs(5);
@@ -37,10 +38,10 @@ pub fn serve(settings: &Settings) -> Result<()> {
         |name, threads| Builder::new_multi_thread().thread_name(name).worker_threads(threads).enable_all().build();
     // A large answer in JSON can take a second, for which heartbeats and messages must not wait.
     let management = runtime("management", 1)?;
-    let main = runtime("broker", threads(settings))?;
+    let main = runtime("broker", settings.threads())?;
     // Where there are cores for it, the machines have threads too, so that those do not wait for an entry either, and
     // groups are applied side by side.
-    let machine = if threads(settings) > 1 { Some(runtime("machine", threads(settings))?) } else { None };
+    let machine = if settings.threads() > 1 { Some(runtime("machine", settings.threads())?) } else { None };
     let ended = main.block_on(run(settings, management.handle(), machine.as_ref().unwrap_or(&main).handle()));
     for runtime in [management, main].into_iter().chain(machine) {
         runtime.shutdown_timeout(Duration::from_millis(500));
@@ -54,16 +55,12 @@ pub fn serve(settings: &Settings) -> Result<()> {
     }
 }
 
-/// One core is left to the log's writer, RocksDB and the kernel. A thread without a core of its own adds only
-/// wake-ups, and those are most of what a lone message costs.
-fn threads(settings: &Settings) -> usize {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    settings.node.threads.map_or((cores - 1).max(1), |threads| threads.get().into())
-}
-
-/// The memory at which the alarm is raised, and within which the node plans.
-fn memory_limit(settings: &Settings) -> u64 {
-    settings.limits.memory.map_or_else(|| resources::total_memory_bytes() / 10 * 7, |size| size.0)
+/// Reads every file that the settings name, as a node does when it starts.
+pub fn check_files(settings: &Settings) -> Result<()> {
+    crate::ports::check_files(settings)?;
+    read_definitions(settings)?;
+    issuers(&settings.auth)?;
+    settings.default_password().map(drop)
 }
 
 /// The usual soft limit of 1,024 files is far too few connections.
@@ -73,13 +70,8 @@ pub fn raise_file_limit() {
 }
 
 fn start_logging(Log { level, format }: &Log) -> Result<()> {
-    // A bare word that is no level would pass for the name of a module, and silence everything else.
-    for word in level.split(',').filter(|directive| !directive.contains('=')) {
-        word.parse::<tracing::level_filters::LevelFilter>()
-            .with_context(|| format!("bad setting: log.level '{word}'"))?;
-    }
     // openraft reports every failed call. What matters of that, Warren says once.
-    let filter = EnvFilter::builder().parse(format!("openraft=off,{level}")).context("bad setting: log.level")?;
+    let filter = EnvFilter::builder().parse(format!("openraft=off,{}", level.0)).context("bad setting: log.level")?;
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     match format {
         LogFormat::Text => logger.with_ansi(std::io::stderr().is_terminal()).init(),
@@ -97,7 +89,7 @@ async fn run(settings: &Settings, management: &Handle, machine: &Handle) -> Resu
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let definitions = read_definitions(settings)?;
     let dir = DataDir::lock(&settings.node.data_dir, settings.node_id())?;
-    dir.limit_memory(MemoryPlan::within(memory_limit(settings)).store_bytes);
+    dir.limit_memory(MemoryPlan::within(settings.memory_limit()).store_bytes);
     let ports = Ports::bind(settings)?;
     let site = Site { listeners: ports.describe()?, max_connections: settings.amqp.max_connections.get() };
     let Ports { amqp, grpc, http, metrics, cluster, peers, link_sockets } = ports;
@@ -114,10 +106,14 @@ async fn run(settings: &Settings, management: &Handle, machine: &Handle) -> Resu
         listeners = listeners.join(" "),
         "started"
     );
+    // Logs in JSON are read by a program.
+    if settings.log.format == LogFormat::Text {
+        tokio::spawn(welcome::print_once_ready(broker.clone(), welcome::text(settings, &site.listeners)));
+    }
 
     let mut tasks = JoinSet::<Result<()>>::new();
     let max_connections = settings.amqp.max_connections.get() as usize;
-    let link_connections = link_sockets.part(memory_limit(settings) / MEMORY_PER_LINK_CONNECTION);
+    let link_connections = link_sockets.part(settings.memory_limit() / MEMORY_PER_LINK_CONNECTION);
     let node = broker.node().clone();
     tasks.spawn(with(&broker, async |broker| Err(broker.run().await.into())));
     tasks.spawn(with(&broker, async |broker| match resources::watch(&broker, limits).await {}));
@@ -218,15 +214,15 @@ async fn start_broker(
     let disk_bytes = resources::disk_space(&data_dir)?.total_bytes;
     let limits = Limits {
         data_dir,
-        memory_bytes: memory_limit(settings),
-        free_disk_bytes: settings.limits.free_disk.map_or((disk_bytes / 4).min(2 << 30), |size| size.0),
+        memory_bytes: settings.memory_limit(),
+        free_disk_bytes: settings.free_disk_limit(disk_bytes),
     };
     let replication = warren_raft::Config {
         peers,
         checkpoint_bytes: settings.storage.checkpoint_interval.0,
-        retention_bytes: settings.storage.log_retention.map_or((disk_bytes / 8).min(1 << 30), |size| size.0),
+        retention_bytes: settings.log_retention(disk_bytes),
         move_bytes_per_second: settings.cluster.move_rate.0,
-        scrub: ScrubPace { bytes_per_second: settings.storage.scrub_rate.0, pause: *settings.storage.scrub_pause },
+        scrub: ScrubPace { bytes_per_second: settings.storage.scrub_rate.0, pause: settings.storage.scrub_pause },
         wall_clock: warren_raft::system_clock(),
     };
     let password = Some(settings.auth.password_hashing.hash(&settings.default_password()?));
@@ -248,9 +244,9 @@ async fn start_broker(
         max_message_bytes: settings.limits.message_size.0,
         memory: Memory::new(MemoryPlan::within(limits.memory_bytes), Some(spool)),
         definitions,
-        finish_upgrade_after: *settings.cluster.finish_upgrade_after,
+        finish_upgrade_after: settings.cluster.finish_upgrade_after,
         doctor: doctor::Config {
-            stuck_after: *settings.doctor.stuck_after,
+            stuck_after: settings.doctor.stuck_after,
             certificates: Some(warren_net::certificate_expiries),
         },
         machine_runtime: machine.clone(),

@@ -2,23 +2,17 @@
 
 import base64
 import json
-import os
-import shutil
 
 import pytest
 
-from harness.cluster import REPOSITORY
 from harness.grpc_client import RPCS, grpc_address
 from harness.http_client import basic
-from harness.programs import output_of
+from harness.programs import installed, output_of
 
 
 @pytest.fixture(scope="module")
 def grpcurl():
-    program = shutil.which("grpcurl", path=REPOSITORY / ".venv/bin") or shutil.which("grpcurl")
-    if not program:
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("there is no grpcurl: run scripts/install-grpcurl.sh")
+    program = installed("grpcurl")
     return lambda *arguments: output_of(program, "-plaintext", *arguments)
 
 

@@ -11,7 +11,7 @@ use warren_core::command::Entry;
 use warren_core::error::Cause;
 use warren_core::spec::{GroupSpec, PlacementChange};
 use warren_core::{Error, ErrorKind, GroupId, NodeId, VhostName};
-use warren_raft::rescue::backup_file;
+use warren_raft::backup::backup_file;
 use warren_raft::{CallError, Sighting};
 
 use super::planner::Planner;

@@ -166,7 +166,7 @@ impl Group {
         let _one_move_at_a_time =
             is_moving_in.then(|| shared.moving_in.try_lock()).transpose().map_err(CallError::from_cause)?;
         let pieces = if is_moving_in { paced(pieces, shared.config.move_bytes_per_second) } else { pieces };
-        let state = stage(&*self.disk, join_pieces(pieces)).await?;
+        let state = stage(&*self.disk, join_pieces(pieces.map(Ok))).await?;
         check_version("the snapshot", &*state, self.network.peers.newest).map_err(CallError::from_cause)?;
         let landmarks = Applied::read(&*state).map_err(CallError::from_cause)?.landmarks;
         self.log.check_leader(vote, landmarks.into_iter().chain(meta.last_log_id)).map_err(CallError::from_cause)?;

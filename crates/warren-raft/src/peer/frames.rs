@@ -51,12 +51,12 @@ pub(crate) fn split_into_pieces(mut chunks: BoxStream<'static, Chunk>, version: 
 
 /// Turns frames from [`split_into_pieces`] back into chunks.
 pub(crate) fn join_pieces(
-    mut frames: impl Stream<Item = Bytes> + Unpin,
+    mut frames: impl Stream<Item = Result<Bytes, CallError>> + Unpin,
 ) -> impl Stream<Item = Result<Chunk, CallError>> {
     async_stream::try_stream! {
         for seen in 0.. {
             let next = frames.next().await;
-            match decode(&next.ok_or_else(|| CallError::from_cause("it is cut short"))?)? {
+            match decode(&next.ok_or_else(|| CallError::from_cause("it is cut short"))??)? {
                 Piece::Pairs { checksum, encoded } if checksum == xxh3_64(&encoded) => {
                     let pairs = Vec::<(Key, Bytes)>::from_bytes(&encoded)?;
                     yield pairs.into_iter().map(|(key, value)| (key, value.into())).collect();

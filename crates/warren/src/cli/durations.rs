@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use humantime_serde::re::humantime;
-
 /// Parses a duration that has a unit.
 pub fn with_unit(text: &str) -> Option<Duration> {
     // Retention has its days and years in capitals.

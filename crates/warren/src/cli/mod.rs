@@ -3,10 +3,12 @@
 mod absent;
 mod arguments;
 mod audit;
+mod backups;
 mod bench;
 mod browse;
 mod clients;
 mod cluster;
+mod config;
 mod definitions;
 mod doctor;
 mod durations;
@@ -42,8 +44,9 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use warren_client::Code;
 use warren_core::spec::PolicyKind;
 
-use crate::settings::Settings;
+use crate::settings::{Settings, Sources};
 pub use output::printable;
+pub use remote::DEFAULT_ADDRESS;
 use remote::Remote;
 
 /// A clustered message broker for work queues.
@@ -63,6 +66,9 @@ pub struct Cli {
 enum Command {
     /// Run a node in the foreground.
     Serve(Local),
+    /// Check a node's settings, and see those in force.
+    #[command(subcommand)]
+    Config(config::ConfigCommand),
     /// Publish a message, and wait until it is safe.
     Publish(messages::Publish),
     /// Print a queue's messages, and ack each once it is printed. With --from or --position, read a stream.
@@ -123,14 +129,12 @@ enum Command {
     Cluster(cluster::Command),
     /// Measure throughput and latency, of Warren or of any AMQP broker.
     Bench(bench::Bench),
-    /// Save everything that a running cluster holds to a file.
-    Backup {
-        /// The file, or - for standard output.
-        file: PathBuf,
-    },
+    /// Save everything that a running cluster holds to a file or to S3, or verify a backup.
+    Backup(backups::BackupCommand),
     /// Fill an empty data directory from a backup, as the first node of a new cluster.
     Restore {
-        /// The file, or - for standard input.
+        /// A file, a folder for its newest backup, either of those as s3://BUCKET/…, or - for standard input.
+        #[arg(value_name = "PLACE")]
         file: PathBuf,
         #[command(flatten)]
         local: Local,
@@ -149,7 +153,7 @@ struct Local {
 
 impl Local {
     fn settings(&self) -> Result<Settings> {
-        Settings::load(self.config.as_deref())
+        Settings::load(&Sources::open(self.config.as_deref())?)
     }
 }
 
@@ -217,8 +221,9 @@ impl Cli {
         let Self { command, json, remote } = self;
         let report = match command {
             Command::Serve(_) => unreachable!("a node has a runtime of its own"),
-            Command::Restore { file, local } => return rescue::restore(&local.settings()?, &file).await,
-            Command::Backup { file } => return rescue::backup(&remote.client()?, &file).await,
+            Command::Restore { file, local } => return backups::restore(&local.settings()?, &file).await,
+            Command::Config(command) => command.run()?,
+            Command::Backup(command) => command.run(&remote).await?,
             Command::Consume(consume) => return consume.run(&remote.client()?, json).await,
             Command::Publish(publish) => return publish.run(&remote.client()?, json).await,
             Command::Definitions(command) => return command.run(&remote.client()?, named_vhost(), json).await,

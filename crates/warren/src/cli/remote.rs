@@ -11,6 +11,9 @@ use warren_net::Secrets;
 
 use super::{durations, wrong_port};
 
+/// Where a node with no settings serves gRPC.
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:50051";
+
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Remote {
@@ -19,7 +22,7 @@ pub struct Remote {
         long,
         global = true,
         env = "WARREN_ADDRESS",
-        default_value = "127.0.0.1:50051",
+        default_value = DEFAULT_ADDRESS,
         value_name = "HOST:PORT",
         value_delimiter = ','
     )]

@@ -1,75 +1,17 @@
-//! `warren backup`, `warren restore`, and `warren cluster recover`, `recover-group` and `rejoin`.
+//! `warren cluster recover`, `recover-group` and `rejoin`.
 
-use std::io::{BufReader, IsTerminal, Write};
-use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
-use bytesize::ByteSize;
+use anyhow::{Result, bail, ensure};
 use warren_broker::claim_entry;
-use warren_client::proto::{BackupRequest, RecoverGroupRequest};
-use warren_client::{Client, Error};
+use warren_client::Client;
+use warren_client::proto::RecoverGroupRequest;
 use warren_core::GroupId;
-use warren_raft::rescue::{Backup, Survivor, has_data};
+use warren_raft::rescue::{Survivor, has_data};
 use warren_store::DataDir;
 
-use super::files::{self, NewFile, STANDARD_STREAM};
-use super::output::{printable, progress};
-use super::wrong_use;
+use super::output::printable;
 use crate::settings::Settings;
-
-/// Writes a backup of the cluster, and returns its size.
-async fn write_backup(client: &Client, out: &mut impl Write, name: &str) -> Result<ByteSize> {
-    let mut parts = client.call(BackupRequest {}, async |node, request| node.cluster().backup(request).await).await?;
-    let saved = progress("{bytes} saved");
-    let cannot_write = || format!("cannot write {name}");
-    while let Some(part) = parts.message().await.map_err(Error::from)? {
-        out.write_all(&part.data).with_context(cannot_write)?;
-        saved.inc(part.data.len() as u64);
-    }
-    out.flush().with_context(cannot_write)?;
-    Ok(ByteSize(saved.position()))
-}
-
-async fn backup_to_standard_output(client: &Client) -> Result<()> {
-    if std::io::stdout().is_terminal() {
-        return Err(wrong_use("a backup is not written to a terminal: redirect standard output, or name a file"));
-    }
-    let size = write_backup(client, &mut std::io::stdout(), "to standard output").await?;
-    eprintln!("Saved {size} to standard output.");
-    Ok(())
-}
-
-/// Saves a backup of the cluster.
-pub async fn backup(client: &Client, path: &Path) -> Result<()> {
-    if path == Path::new(STANDARD_STREAM) {
-        return backup_to_standard_output(client).await;
-    }
-    let file = NewFile::create(path)?;
-    let size = write_backup(client, &mut file.writer(), &path.to_string_lossy()).await?;
-    file.finish()?;
-    println!("Saved {size} to {}.", path.display());
-    Ok(())
-}
-
-fn own_address(settings: &Settings) -> String {
-    settings.peers().remove(&settings.node_id()).unwrap_or_default()
-}
-
-pub async fn restore(settings: &Settings, path: &Path) -> Result<()> {
-    let cannot_restore = || format!("cannot restore {}", path.display());
-    if path == Path::new(STANDARD_STREAM) && std::io::stdin().is_terminal() {
-        return Err(wrong_use("a backup is not read from a terminal: redirect standard input, or name a file"));
-    }
-    let input = files::open(path).with_context(cannot_restore)?;
-    let file = progress("{bytes} restored").wrap_read(BufReader::new(input));
-    let backup = Backup::open(file).with_context(cannot_restore)?;
-    let disk = DataDir::lock(&settings.node.data_dir, settings.node_id())?.open()?;
-    let claim = |group, raft_id| claim_entry(settings.node_id(), group, raft_id);
-    backup.restore(disk, own_address(settings), claim).await.with_context(cannot_restore)?;
-    println!("Restored. Start this node, and any others with empty data directories: they will join it.");
-    Ok(())
-}
 
 fn lock_existing(settings: &Settings) -> Result<Arc<DataDir>> {
     let path = &settings.node.data_dir;
@@ -144,7 +86,7 @@ The other survivors must run `warren cluster rejoin --keep-groups` before they s
     }
     let claimed = groups.iter().filter(|_| !keep_groups);
     let claims = claimed.map(|(group, disk)| claim_entry(node, *group, disk.identity().raft_id)).collect();
-    survivor.refound(own_address(settings), claims).await?;
+    survivor.refound(settings.own_address(), claims).await?;
     dir.end_dispute()?;
     println!("Recovered. Start this node.");
     Ok(())

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use console::truncate_str;
-use humantime_serde::re::humantime::format_rfc3339_seconds;
+use humantime::format_rfc3339_seconds;
 use serde_json::{Value as Json, json};
 use warren_client::proto::{Connection, Consumer, Diagnosis, Overview, Queue};
 
