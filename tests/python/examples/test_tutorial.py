@@ -6,10 +6,11 @@
                  In output, `…` stands for any text within a line, or by itself for any number of lines.
     ```sh        Not run, since these install and build. pika's version is checked against ours.
 
-Only two things differ from the reader's run: the ports are free ones, and `make` skips its build.
+Unlike the reader's run, the ports are free ones, `make` skips its build, and `warren` waits longer for a busy node.
 """
 
 import contextlib
+import functools
 import os
 import re
 import shlex
@@ -21,9 +22,20 @@ from pathlib import Path
 
 import pytest
 
-from harness.cluster import LOOPBACK, REPOSITORY, STANDARD_PORTS, TIMEOUT_S, Ports, wait_until, warren_binary
+from harness.cluster import (
+    LOOPBACK,
+    READY_TIMEOUT_S,
+    REPOSITORY,
+    STANDARD_PORTS,
+    TIMEOUT_S,
+    Ports,
+    free_port,
+    wait_until,
+    warren_binary,
+)
 
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.M | re.S)
+AMQP_PORT = re.compile(r"\b567[234]\b")
 PROCESS = re.compile(r"Node (\d) \(process (\d+)")
 # These run until they are stopped.
 LASTING = ("make ", "python worker.py")
@@ -65,22 +77,26 @@ def steps_of(block: str) -> list[tuple[str, list[str]]]:
 class Program:
     """A command that runs on in a terminal, whose output is read bit by bit."""
 
-    def __init__(self, command: str, folder: Path, env: dict[str, str], screen: Path) -> None:
+    def __init__(self, command: list[str], folder: Path, env: dict[str, str], screen: Path) -> None:
         self.screen = screen
         self.read_to = 0
         with screen.open("w") as output:
             self.process = subprocess.Popen(
-                shlex.split(command), cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+                command, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output
             )
 
     def unread(self) -> str:
         return self.screen.read_text(errors="replace")[self.read_to :]
 
     def expect(self, shown: list[str]) -> None:
+        def found() -> re.Match[str] | None:
+            return re.match(pattern_of(shown), self.unread())
+
         with contextlib.suppress(TimeoutError):
-            self.read_to += wait_until(lambda: re.match(pattern_of(shown), self.unread()), "the output").end()
-            return
-        pytest.fail("\n".join(["the page shows:", *shown, "but the terminal has:", self.unread()]))
+            wait_until(lambda: found() or self.process.poll() is not None, "the output", READY_TIMEOUT_S)
+        if not (match := found()):
+            pytest.fail("\n".join(["the page shows:", *shown, "but the terminal has:", self.unread()]))
+        self.read_to += match.end()
 
     def stop(self, signum: signal.Signals) -> None:
         self.process.send_signal(signum)
@@ -100,32 +116,37 @@ class Reader:
         binaries.mkdir(parents=True)
         (binaries / "warren").symlink_to(warren_binary())
 
-        nodes = [Ports.free() for _ in range(3)]
-        self.ports = {
-            str(standard): str(free)
-            for offset, ports in enumerate(nodes)
-            for standard, free in zip(astuple(STANDARD_PORTS.plus(offset)), astuple(ports), strict=True)
-        }
+        # Each is chosen at its first use, which leaves other programs little time to take it.
+        self.port_for = functools.cache(lambda standard: free_port())
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("WARREN_")} | {
             "PATH": os.pathsep.join([str(binaries), str(Path(sys.executable).parent), os.environ["PATH"]]),
             "PYTHONUNBUFFERED": "1",
             "PYTHONWARNINGS": "error::DeprecationWarning",
             "WARREN_BIN": str(warren_binary()),
-            "WARREN_ADDRESS": f"{LOOPBACK}:{nodes[0].grpc}",
+            "WARREN_ADDRESS": f"{LOOPBACK}:{self.port_for(STANDARD_PORTS.grpc)}",
             "WARREN_PATIENCE": "30s",
         }
-        listen = [f"WARREN__{name.upper()}__LISTEN={LOOPBACK}:{port}" for name, port in asdict(nodes[0]).items()]
-        cluster = LOCAL_CLUSTER.format(
-            tests=str(REPOSITORY / "tests"), ports=nodes, script=str(REPOSITORY / "scripts/local_cluster.py")
-        )
-        self.make = {
-            "make run": shlex.join(["env", *listen, "target/quick/warren", "serve"]),
-            "make cluster": shlex.join(["python", "-c", cluster]),
-        }
+
+    def ports_of(self, standard: Ports) -> Ports:
+        return Ports(*map(self.port_for, astuple(standard)))
+
+    def with_free_ports(self, text: str) -> str:
+        return AMQP_PORT.sub(lambda port: str(self.port_for(int(port[0]))), text)
+
+    def command_for(self, typed: str) -> list[str]:
+        if typed == "make run":
+            ports = asdict(self.ports_of(STANDARD_PORTS))
+            listen = [f"WARREN__{name.upper()}__LISTEN={LOOPBACK}:{port}" for name, port in ports.items()]
+            return ["env", *listen, "target/quick/warren", "serve"]
+        if typed == "make cluster":
+            nodes = [self.ports_of(STANDARD_PORTS.plus(offset)) for offset in range(3)]
+            tests, script = str(REPOSITORY / "tests"), str(REPOSITORY / "scripts/local_cluster.py")
+            return ["python", "-c", LOCAL_CLUSTER.format(tests=tests, ports=nodes, script=script)]
+        return shlex.split(typed)
 
     def follow(self, page: str) -> None:
         for language, block in BLOCK.findall((REPOSITORY / page).read_text()):
-            block = re.sub(r"\b\d{4,5}\b", lambda number: self.ports.get(number[0], number[0]), block)
+            block = self.with_free_ports(block)
             heading, _, rest = block.partition("\n")
             if language == "python":
                 (self.folder / heading.removeprefix("# ")).write_text(block)
@@ -165,7 +186,7 @@ class Reader:
                 self.run(typed, shown)
 
     def start(self, terminal: str, typed: str) -> Program:
-        program = Program(self.make.get(typed, typed), self.folder, self.env, self.folder / f"terminal-{terminal}.txt")
+        program = Program(self.command_for(typed), self.folder, self.env, self.folder / f"terminal-{terminal}.txt")
         self.stack.callback(program.stop, signal.SIGTERM)
         self.programs[terminal] = program
         return program
