@@ -9,7 +9,7 @@ from harness.s3 import ACCESS_KEY, BUCKET, S3, SECRET_KEY, s3_server
 from load import Load
 from node import ADDRESS, STATE
 from release import Release
-from steps import announce, described_on_failure, helm_test, say
+from steps import announce, described_on_failure, helm_test, refusal, say
 
 FOLDER = "production"
 EARLIER_BACKUPS = ("warren-20200101T030000Z.backup", "warren-20200102T030000Z.backup")
@@ -57,14 +57,27 @@ def back_up_on_schedule(release: Release, s3: S3) -> None:
 
 
 def restore(release: Release, s3: S3, password: str) -> None:
-    announce("Restore the newest backup into a new release")
+    announce("Try to restore a file that is no backup, and to start the nodes all the same")
     release.make_secret("my-auth", {"password": password, "cluster-secret": "another cluster's secret"})
-    values = f"auth.existingSecret=my-auth,backup.restore=latest,{give_access(release, s3)}"
-    release.install(f"--set={values}", "--wait-for-jobs")
+    values = f"--set=auth.existingSecret=my-auth,{give_access(release, s3)}"
+    s3.put(f"{FOLDER}/notes.txt", b"no backup")
+    bad_file = "--set=backup.restore=notes.txt"
+    say(refusal(lambda: release.install(values, bad_file, "--wait-for-jobs"), "warren-restore"))
+    say(release.kubectl("logs", "job/warren-restore"))
+    say(refusal(lambda: release.upgrade("backup.restore="), "The restore has not succeeded"))
+    assert not release.pods()
+    release.uninstall()
+    release.delete("pvc/data-warren-1")
+
+    announce("Restore the newest backup into a new release")
+    release.install(values, "--set=backup.restore=latest", "--wait-for-jobs")
     say(release.job_log("warren-restore"))
     release.upgrade("backup.restore=")
     release.wait_healthy(3)
     helm_test(release)
+
+    announce("Try to restore over the running release")
+    say(refusal(lambda: release.upgrade("backup.restore=latest"), "is for a new release"))
 
 
 def main() -> None:

@@ -55,5 +55,5 @@ def main() -> None:
             back_up_to_a_volume(release)
 
             announce("Check the ledger")
-            say(f"{load.finish()}\nIn all, {load.check_archives(login)}.")
+            say(f"{load.finish()}\nAt the end, {load.check_archives(login)}.")
             release.uninstall()

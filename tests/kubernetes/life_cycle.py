@@ -9,7 +9,6 @@ import json
 import re
 import ssl
 import urllib.request
-from collections.abc import Callable
 
 import pika
 import pytest
@@ -19,9 +18,9 @@ from pika.exceptions import ProbableAuthenticationError
 from application import Application, Outcome
 from harness.cluster import wait_until
 from load import Load
-from node import STATE, CommandError, run
+from node import STATE, run
 from release import WAIT, Release
-from steps import announce, described_on_failure, helm_test, say, under_load
+from steps import announce, described_on_failure, helm_test, refusal, say, under_load
 
 BACKUP = STATE / "warren.backup"
 VHOSTS = ("/", "orders", "billing", "mail")
@@ -29,15 +28,6 @@ VHOSTS = ("/", "orders", "billing", "mail")
 GROUPS = f"--set=cluster.replicas=3,cluster.groups={len(VHOSTS)}"
 ACCOUNTS = {"audience": "warren", "serviceAccounts": {"shop/checkout": ["write:orders/amq.default"]}}
 REFUSED = 4
-
-
-def refusal(action: Callable[[], object], reason: str) -> str:
-    """Returns what the command printed, from the line that has the reason."""
-    with pytest.raises(CommandError) as refused:
-        action()
-    _command, _, output = str(refused.value).partition("\n")
-    assert reason in output, output
-    return output[output.rfind("\n", 0, output.index(reason)) + 1 :]
 
 
 def refuse_bad_values(release: Release) -> None:
@@ -298,7 +288,7 @@ def main() -> None:
             steps(release, load)
 
         announce("Check the ledger")
-        say(f"{load.finish()}\nIn all, {load.check_archives(release.amqp('admin', password))}.")
+        say(f"{load.finish()}\nAt the end, {load.check_archives(release.amqp('admin', password))}.")
         back_up_and_reinstall(release, load)
 
     with described_on_failure(Release("restored")) as release:

@@ -50,7 +50,7 @@ class Load:
     def check_archives(self, parameters: pika.ConnectionParameters) -> str:
         for ledger in self._ledgers:
             ledger.check_archive(parameters)
-        return f"the {len(self._ledgers)} archives have all {self.count_confirmed()} confirmed messages, each once"
+        return f"all {self.count_confirmed()} confirmed messages are in their archives, each once"
 
 
 class Ledger:

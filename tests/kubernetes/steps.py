@@ -3,9 +3,12 @@
 import contextlib
 import textwrap
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+
+import pytest
 
 from load import Load
+from node import CommandError
 from release import Release
 
 STARTED = time.monotonic()
@@ -17,6 +20,15 @@ def announce(step: str) -> None:
 
 def say(text: str) -> None:
     print(textwrap.indent(text.strip("\n"), " " * 8))
+
+
+def refusal(action: Callable[[], object], reason: str) -> str:
+    """Returns what the command printed, from the line that has the reason."""
+    with pytest.raises(CommandError) as refused:
+        action()
+    _command, _, output = str(refused.value).partition("\n")
+    assert reason in output, output
+    return output[output.rfind("\n", 0, output.index(reason)) + 1 :]
 
 
 def helm_test(release: Release) -> None:
