@@ -13,6 +13,7 @@ from harness.programs import installed
 
 BUCKET = "backups"
 ACCESS_KEY, SECRET_KEY = "warren-test", "warren-test-secret"
+WRITE_ONLY_KEY = "warren-writer"
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,12 @@ class S3:
 @contextlib.contextmanager
 def s3_server(directory: Path, host: str = LOOPBACK) -> Iterator[S3]:
     directory.mkdir(parents=True, exist_ok=True)
-    login = {"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}
-    identity = {"name": "warren", "credentials": [login], "actions": ["Admin", "Read", "Write", "List"]}
-    (directory / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    rights = {ACCESS_KEY: ["Admin", "Read", "Write", "List"], WRITE_ONLY_KEY: ["Write"]}
+    identities = [
+        {"name": key, "credentials": [{"accessKey": key, "secretKey": SECRET_KEY}], "actions": actions}
+        for key, actions in rights.items()
+    ]
+    (directory / "s3.json").write_text(json.dumps({"identities": identities}))
     parts = ("master", "volume", "filer", "s3")
     ports = {f"{part}.{port}": free_port() for part in parts for port in ("port", "port.grpc")}
     options = ports | {

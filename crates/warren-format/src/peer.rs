@@ -161,6 +161,7 @@ forms! {
         /// Marks the end. Without it, the snapshot or backup is incomplete.
         "End" End { "1" pieces: u64 },
         /// Begins a backup that has data groups, each with its incarnation. Their snapshots follow the catalog's.
+        /// The XXH3 of its encoding follows it in the piece, as 8 bytes with the highest first.
         "Groups" [since V2] Groups(groups: Vec<(u32, u64)>),
     }
 

@@ -9,9 +9,10 @@ use futures::{Stream, StreamExt, TryStreamExt, future};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt};
 use warren_format::file::{backup_header, backup_version};
 use warren_format::peer::Piece;
-use warren_format::{Version, decode, encode};
+use warren_format::{TooNew, Version, decode, encode};
 use warren_ids::GroupId;
 use warren_store::{Chunk, Disk, Identity, Volume};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::peer::frames::{join_pieces, split_into_pieces};
 use crate::rescue::Survivor;
@@ -35,6 +36,13 @@ impl Group {
     }
 }
 
+/// The first piece of a backup that has data groups: their list, and then its checksum.
+fn group_list(groups: Vec<(u32, u64)>, version: Version) -> Result<Bytes, TooNew> {
+    let mut piece = encode(&Piece::Groups(groups), version)?;
+    piece.extend(xxh3_64(&piece).to_be_bytes());
+    Ok(piece.into())
+}
+
 /// Returns the parts of a backup file. `pieces` are those of the catalog, and then those of each data group in order.
 /// Nothing in them may be newer than `version`.
 pub fn backup_file<E: Send + 'static>(
@@ -42,8 +50,8 @@ pub fn backup_file<E: Send + 'static>(
     groups: &[GroupRef],
     pieces: BoxStream<'static, Result<Bytes, E>>,
 ) -> BoxStream<'static, Result<Bytes, E>> {
-    let list = Piece::Groups(groups.iter().map(|group| (group.id.0, group.incarnation)).collect());
-    let list = (!groups.is_empty()).then(|| Ok(encode(&list, version).expect("groups come after the switch").into()));
+    let groups: Vec<_> = groups.iter().map(|group| (group.id.0, group.incarnation)).collect();
+    let list = (!groups.is_empty()).then(|| group_list(groups, version).expect("groups come after the switch")).map(Ok);
     let sized =
         |piece: Bytes| stream::iter([Bytes::copy_from_slice(&(piece.len() as u32).to_be_bytes()), piece].map(Ok));
     let pieces = stream::iter(list).chain(pieces).map_ok(sized).try_flatten();
@@ -99,7 +107,11 @@ impl Backup {
             Some(Piece::Groups(groups)) => groups,
             _ => Vec::new(),
         };
-        pieces.as_mut().next_if(|_| !groups.is_empty()).await;
+        if let Some(list) = pieces.as_mut().next_if(|_| !groups.is_empty()).await
+            && list.ok() != group_list(groups.clone(), version).ok()
+        {
+            return Err(io::Error::other("the list of its groups is damaged"));
+        }
         Ok(Self { version, groups, pieces })
     }
 

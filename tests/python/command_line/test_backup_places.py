@@ -10,12 +10,13 @@ from harness.file_damage import flip_a_bit, truncate
 from harness.groups import add_tenant, backlog_of
 from harness.node_commands import refused, succeeds
 from harness.queue_contents import assert_holds, fill, messages
-from harness.s3 import BUCKET, SECRET_KEY, s3_server
+from harness.s3 import BUCKET, SECRET_KEY, WRITE_ONLY_KEY, s3_server
 
 BACKLOG = messages("backlog", 300, 10_000)
 TENANTS = messages("tenant", 20)
 OLD = [f"warren-2020010{day}T000000Z.backup" for day in (1, 2, 3)]
 FUTURE = "warren-29990101T000000Z.backup"
+NEARLY_A_NAME = "warren-2019011T000000Z.backup"
 WRONG_USE, NOT_FOUND, UNMET = 2, 3, 7
 
 
@@ -68,16 +69,28 @@ def test_what_the_store_refuses_is_named_and_no_old_backup_is_deleted(s3, node):
     cause = refused(node, "backup", f"s3://{BUCKET}/kept/", "--keep", "1")
     assert "cannot write" in cause and "SignatureDoesNotMatch" in cause and SECRET_KEY not in cause
     assert s3.names("kept") == [OLD[0]]
+    node.env["AWS_ENDPOINT_URL"] = s3.endpoint.replace("//", "//me:hush@")
+    assert "hush" not in refused(node, "backup", f"s3://{BUCKET}/kept/", status=WRONG_USE)
+
+
+def test_a_backup_that_does_not_read_back_is_deleted_and_costs_no_old_one(s3, node):
+    s3.put(f"unread/{OLD[0]}", b"older")
+    node.env |= s3.variables | {"AWS_ACCESS_KEY_ID": WRITE_ONLY_KEY}
+    assert "did not read back whole, and was deleted" in refused(
+        node, "backup", f"s3://{BUCKET}/unread/", "--keep", "1"
+    )
+    assert s3.names("unread") == [OLD[0]]
 
 
 def test_a_folder_keeps_its_newest_backups_and_all_other_files(node, tmp_path):
     folder = tmp_path / "new/folder"
     first = saved_name(succeeds(node, "backup", f"{folder}/"))
     (folder / first).rename(folder / OLD[2])
-    for name in [*OLD[:2], FUTURE, "warren.backup"]:
+    for name in [*OLD[:2], FUTURE, NEARLY_A_NAME]:
         (folder / name).write_text("other")
     name = saved_name(succeeds(node, "backup", folder, "--keep", "2"))
-    assert {file.name for file in folder.iterdir()} == {OLD[2], name, FUTURE, "warren.backup"}
+    assert {file.name for file in folder.iterdir()} == {OLD[2], name, FUTURE, NEARLY_A_NAME}
+    assert f"{FUTURE} is dated in the future" in refused(node, "backup", "verify", folder, "--max-age", "1h")
 
 
 def test_a_failed_backup_deletes_nothing(node, tmp_path):
@@ -98,7 +111,7 @@ def test_verify_needs_no_cluster_and_finds_damage_in_any_group(node, tmp_path):
     assert (report["bytes"], report["data_groups"]) == (size, 1)
     first_piece = backup.read_bytes().index(b"\n") + 1
     for damage in (flip_a_bit, truncate):
-        for offset in [0, first_piece, first_piece + 4, size // 2, size - 100, size - 1]:
+        for offset in [0, first_piece - 2, *range(first_piece, first_piece + 36), size // 2, size - 100, size - 1]:
             damaged = shutil.copy(backup, tmp_path / "damaged")
             damage(damaged, offset)
             assert f"cannot verify {damaged}" in refused(node, "backup", "verify", damaged)

@@ -92,6 +92,7 @@ def test_a_mistake_says_what_was_expected_and_on_which_line(start, section, line
 
 def test_a_mistake_in_a_variable_names_that_and_not_the_line_that_it_overrides(check):
     assert check('[log]\nformat = "json"\n', status=1, LOG__FORMAT="xml").endswith("(WARREN__LOG__FORMAT)\n")
+    assert check("[Log]\n", status=1, LOG__FORMAT="json").endswith("did you mean log? (warren.toml, line 1)\n")
 
 
 def test_the_settings_in_force_are_a_file_that_reads_the_same(check):

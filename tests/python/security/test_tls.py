@@ -313,6 +313,7 @@ def test_the_command_line_trusts_only_the_authority_that_it_is_given(node, files
     warren = CommandLine(node, patience=0)
     assert warren.json("queue", "list", "--tls-ca", files.ca) == []
     assert "certificate" in warren.error(5, "queue", "list", "--tls-ca", tmp_path / "stranger.pem")
+    assert "the node speaks TLS: give its authority in --tls-ca" in warren.error(5, "queue", "list")
 
 
 def test_a_key_that_is_not_the_certificates_stops_the_start(make_cluster, files, tmp_path):

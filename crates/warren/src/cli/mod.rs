@@ -205,10 +205,10 @@ impl Cli {
             return crate::serve::serve(&local.settings()?);
         }
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let addresses = self.remote.address.clone();
+        let (addresses, uses_tls) = (self.remote.address.clone(), self.remote.tls_ca.is_some());
         let result = runtime.block_on(async {
             match self.run_command().await {
-                Err(error) => Err(wrong_port::explain(error, &addresses).await),
+                Err(error) => Err(wrong_port::explain(error, &addresses, uses_tls).await),
                 done => done,
             }
         });

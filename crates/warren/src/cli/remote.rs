@@ -50,7 +50,7 @@ pub struct Remote {
     certificate_login: bool,
     /// Use TLS, and trust the authorities in this PEM file.
     #[arg(long, global = true, env = "WARREN_TLS_CA", value_name = "FILE")]
-    tls_ca: Option<PathBuf>,
+    pub tls_ca: Option<PathBuf>,
     /// A client certificate, in PEM.
     #[arg(long, global = true, env = "WARREN_TLS_CERTIFICATE", value_name = "FILE", requires_all = ["tls_ca", "tls_key"])]
     tls_certificate: Option<PathBuf>,

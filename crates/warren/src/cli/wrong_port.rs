@@ -1,4 +1,4 @@
-//! Telling the user that `--address` is not that of gRPC.
+//! Telling the user that `--address` is not that of gRPC, or that it needs TLS.
 
 use std::time::Duration;
 
@@ -23,11 +23,20 @@ pub fn check_form(address: &str) -> anyhow::Result<()> {
 }
 
 /// Asks a port what it is. An AMQP server answers anything that it does not know with its own header.
-async fn probe(address: &str) -> Option<&'static str> {
+async fn probe(address: &str) -> Option<[u8; 4]> {
     let mut socket = TcpStream::connect(address).await.ok()?;
     socket.write_all(b"HEAD / HTTP/1.0\r\n\r\n").await.ok()?;
     let mut answer = [0; 4];
     socket.read_exact(&mut answer).await.ok()?;
+    Some(answer)
+}
+
+/// Whether an answer starts a TLS alert.
+fn is_tls(answer: [u8; 4]) -> bool {
+    matches!(answer, [0x15, 0x03, ..])
+}
+
+fn other_protocol(answer: [u8; 4]) -> Option<&'static str> {
     match &answer {
         b"HTTP" => Some(HTTP),
         b"AMQP" => Some(AMQP),
@@ -35,7 +44,7 @@ async fn probe(address: &str) -> Option<&'static str> {
     }
 }
 
-/// What a port with this number usually is. One with TLS does not answer a probe.
+/// What a port with this number usually is. One with TLS does not tell a probe.
 fn usual_use(address: &str) -> Option<&'static str> {
     match address.rsplit_once(':')?.1 {
         "15671" | "15672" | "15691" | "15692" => Some(HTTP),
@@ -45,7 +54,7 @@ fn usual_use(address: &str) -> Option<&'static str> {
 }
 
 /// Puts the cause in place of a failed call's error, if that is a port of another protocol.
-pub async fn explain(error: anyhow::Error, addresses: &[String]) -> anyhow::Error {
+pub async fn explain(error: anyhow::Error, addresses: &[String], uses_tls: bool) -> anyhow::Error {
     // A broken connection is the first, and an HTTP server's statuses become the others.
     let may_be_wrong_port = error.downcast_ref::<warren_client::Error>().is_some_and(|error| {
         matches!(error.code(), Code::Unavailable | Code::Unimplemented | Code::Internal | Code::Unauthenticated)
@@ -54,6 +63,8 @@ pub async fn explain(error: anyhow::Error, addresses: &[String]) -> anyhow::Erro
         return error;
     }
     let answers = join_all(addresses.iter().map(async |address| timeout(PROBE_TIME, probe(address)).await.ok()?)).await;
+    let needs_tls = !uses_tls && answers.iter().all(|answer| answer.is_some_and(is_tls));
+    let answers: Vec<_> = answers.into_iter().map(|answer| other_protocol(answer?)).collect();
     if let (Some(address), Some(Some(what))) = (addresses.first(), answers.first())
         && answers.iter().all(Option::is_some)
     {
@@ -63,6 +74,7 @@ pub async fn explain(error: anyhow::Error, addresses: &[String]) -> anyhow::Erro
         addresses.iter().zip(answers).find_map(|(address, what)| Some((address, what.or(usual_use(address))?)));
     match suspect {
         Some((address, what)) => error.context(format!("--address {address} seems to be {what} ({ADVICE})")),
+        None if needs_tls => error.context("the node speaks TLS: give its authority in --tls-ca, or WARREN_TLS_CA"),
         None => error,
     }
 }

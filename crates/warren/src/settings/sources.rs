@@ -35,7 +35,8 @@ impl Sources {
         let layers = Config::builder()
             .add_source(File::from_str(&self.text, FileFormat::Toml))
             .add_source(Environment::with_prefix(PREFIX).separator(SEPARATOR));
-        Ok(layers.build().and_then(|all| all.collect()).context("bad setting")?.into())
+        let merged = layers.build().and_then(|all| all.collect());
+        Ok(merged.context("bad setting: a value in the file or a variable cannot be read")?.into())
     }
 
     /// The variable or the line that sets a key. For a section it is the first that there is.
@@ -46,7 +47,8 @@ impl Sources {
             name.strip_prefix(&variable).is_some_and(|rest| rest.is_empty() || rest.starts_with(SEPARATOR))
         };
         let mut variables = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-        variables.find(sets_it).or_else(|| self.line_of(key))
+        // A variable's key has no capitals.
+        variables.find(sets_it).filter(|_| key == key.to_lowercase()).or_else(|| self.line_of(key))
     }
 
     fn line_of(&self, key: &str) -> Option<String> {

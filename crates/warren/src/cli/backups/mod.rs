@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use bytesize::ByteSize;
-use chrono::Utc;
+use chrono::{TimeDelta, Utc};
 use clap::{Args, Subcommand};
 use futures::{Stream, TryStreamExt};
 use indicatif::ProgressBar;
@@ -30,6 +30,9 @@ use super::{Unmet, durations, not_found, wrong_use};
 use crate::settings::Settings;
 use place::{Named, Place, Reader};
 use series::Dated;
+
+/// How far ahead the clock that has named a backup may be.
+const CLOCK_SKEW: TimeDelta = TimeDelta::minutes(10);
 
 #[derive(Args)]
 #[command(subcommand_negates_reqs = true, disable_help_subcommand = true)]
@@ -115,7 +118,11 @@ async fn save_to_standard_output(client: &Client) -> Result<()> {
 async fn save_in(client: &Client, folder: &Place, keep: Option<NonZeroUsize>) -> Result<()> {
     let latest = series::next_in(folder)?;
     save(client, &latest.file).await?;
-    Source::open_file(&latest.file).await?.verify().await?;
+    if let Err(error) = async { Source::open_file(&latest.file).await?.verify().await }.await {
+        // It would be what a restore takes, and would count among those that are kept.
+        let fate = latest.file.delete().await.map_or("could not be deleted: delete it yourself", |()| "was deleted");
+        return Err(error.context(format!("the new backup did not read back whole, and {fate}")));
+    }
     println!("It is whole.");
     let Some(keep) = keep else { return Ok(()) };
     for Dated { file, .. } in series::surplus_in(folder, &latest, keep.get()).await? {
@@ -147,7 +154,9 @@ impl Source {
             Named::Folder(folder) => {
                 let newest = series::all_in(&folder).await?.into_iter().next();
                 let Dated { began, file } = newest.ok_or_else(|| not_found(format!("{folder} has no backup")))?;
-                let age = Duration::from_secs((Utc::now() - began).num_seconds().try_into().unwrap_or(0));
+                let age = Utc::now() - began;
+                ensure!(age > -CLOCK_SKEW, "{file} is dated in the future, and hides the newest backup: rename it");
+                let age = Duration::from_secs(age.num_seconds().try_into().unwrap_or(0));
                 Ok(Self { age: Some(age), ..Self::open_file(&file).await? })
             }
         }

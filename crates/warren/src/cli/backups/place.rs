@@ -9,13 +9,13 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
-use object_store::aws::AmazonS3Builder;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as ConfigKey};
 use object_store::buffered::{BufReader, BufWriter};
 use object_store::path::Path as Key;
 use object_store::{ObjectStore, ObjectStoreExt};
 use tokio::io::{AsyncBufRead, AsyncWriteExt};
 
-use crate::cli::files::NewFile;
+use crate::cli::files::{NewFile, STANDARD_STREAM};
 use crate::cli::wrong_use;
 
 const S3_SCHEME: &str = "s3://";
@@ -48,7 +48,7 @@ impl Named {
                 let (bucket, key) = address.split_once('/').unwrap_or((address, ""));
                 (Place::in_bucket(bucket, key)?, key.is_empty())
             }
-            None => (Place::Disk(argument.into()), argument.is_dir()),
+            None => (Place::Disk(argument.into()), text != STANDARD_STREAM && argument.is_dir()),
         };
         Ok(if is_folder || text.ends_with('/') { Self::Folder(place) } else { Self::File(place) })
     }
@@ -61,9 +61,17 @@ impl Place {
             return Err(wrong_use("the address has no bucket: write s3://BUCKET/FOLDER/"));
         }
         let key = Key::parse(key).map_err(|error| wrong_use(error.to_string()))?;
+        let store = AmazonS3Builder::from_env().with_bucket_name(bucket);
+        // Errors quote the endpoint.
+        let mut endpoints = [ConfigKey::Endpoint, ConfigKey::S3Endpoint].into_iter();
+        if endpoints.any(|key| store.get_config_value(&key).is_some_and(|endpoint| endpoint.contains('@'))) {
+            return Err(wrong_use(
+                "the endpoint has a login: give that in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+            ));
+        }
         warren_net::install_tls_provider();
         // Plain HTTP is used only for an endpoint that the user has written so.
-        let store = AmazonS3Builder::from_env().with_bucket_name(bucket).with_allow_http(true).build()?;
+        let store = store.with_allow_http(true).build()?;
         Ok(Self::Bucket { store: Arc::new(store), bucket: bucket.into(), key })
     }
 

@@ -24,7 +24,8 @@ pub fn next_in(folder: &Place) -> Result<Dated> {
 pub async fn all_in(folder: &Place) -> Result<Vec<Dated>> {
     let dated = |name: &String| {
         let began = NaiveDateTime::parse_from_str(name, NAME).ok()?.and_utc();
-        Some(Dated { began, file: folder.join(name) })
+        // The parser also takes spaces and missing digits.
+        (began.format(NAME).to_string() == *name).then(|| Dated { began, file: folder.join(name) })
     };
     let mut backups: Vec<_> = folder.names().await?.iter().filter_map(dated).collect();
     backups.sort_by_key(|backup| std::cmp::Reverse(backup.began));
