@@ -72,6 +72,8 @@ def fill(node: Node, label: str) -> pika.BlockingConnection:
         f"queue declare changed-{label} --transient -a x-max-length=1",
         f"publish changed-{label} {label}",
         f"queue update changed-{label} --durable true -a x-max-length=2",
+        f"publish history {label}",
+        f"publish jobs {label} --vhost spread",
     ]:
         run(node, command)
     return connection
@@ -102,6 +104,10 @@ def main() -> None:
             "binding add events jobs job.*",
             "binding add events amq.fanout # --to-exchange",
             "binding add amq.fanout audit",
+            "stream declare history",
+            "vhost set spread --replicas 1",
+            "user grant guest --vhost spread --configure .* --write .* --read .*",
+            "queue declare jobs --vhost spread",
         ]:
             run(node, command)
 

@@ -15,6 +15,13 @@ impl Version {
     pub const V2: Self = Self(2);
 
     pub const NEWEST: Self = Self::V2;
+    /// Users have data of the versions up to this one, so their bytes and their results never change.
+    pub const RELEASED: Self = Self::V2;
+
+    /// Every version that users have data of.
+    pub fn released() -> impl Iterator<Item = Self> {
+        (Self::V1.0..=Self::RELEASED.0).map(Self)
+    }
 }
 
 impl Default for Version {

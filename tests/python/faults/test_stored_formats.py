@@ -69,6 +69,9 @@ def test_everything_that_an_earlier_build_stored_is_there(make_cluster, tmp_path
             changed = listed("queue", "show", f"changed-{label}")
             assert (changed["durable"], changed["arguments"]) == (True, {"x-max-length": 2})
             assert bodies(drain(channel, f"changed-{label}")) == [label]
+    if version >= 2:
+        assert node.run("consume", "history", "--from", "first", "--count", "2").stdout.split() == ["state", "log"]
+        assert node.run("consume", "jobs", "--vhost", "spread", "--count", "2").stdout.split() == ["state", "log"]
 
 
 def test_the_format_that_this_build_writes_has_a_fixture(make_cluster):

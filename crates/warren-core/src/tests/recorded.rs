@@ -128,14 +128,16 @@ fn recordings(version: Version) -> impl Iterator<Item = (Log, Results, State)> {
 }
 
 #[test]
-fn the_first_releases_logs_replay_to_the_same_digests_effects_and_stored_bytes() {
-    for (seed, (log, recorded, final_state)) in recordings(Version::V1).enumerate() {
+fn each_releases_logs_replay_to_the_same_digests_effects_and_stored_bytes() {
+    let named =
+        |version| recordings(version).enumerate().map(move |(seed, it)| (format!("{seed} of version {version}"), it));
+    for (name, (log, recorded, final_state)) in Version::released().flat_map(named) {
         let (results, state) = replay(&log);
         assert_eq!(results.len(), recorded.len());
         for (index, (result, recorded)) in results.iter().zip(&recorded).enumerate() {
-            assert_eq!(result, recorded, "the digest, effects and state after entry {index} of log {seed}");
+            assert_eq!(result, recorded, "the digest, effects and state after entry {index} of log {name}");
         }
-        assert!(state == final_state, "the final state of log {seed} differs");
+        assert!(state == final_state, "the final state of log {name} differs");
     }
 }
 

@@ -15,9 +15,6 @@ use crate::{
     Version, catalog, command, decode, doctor, encode, feed, group, history, log, message, peer, read, state, token,
 };
 
-/// Users have data of the versions up to this one, so their golden files never change.
-const RELEASED: Version = Version::V1;
-
 /// A line of a golden file: a form or one of its variants, the bytes of its sample, and those of its bare
 /// sample if they differ.
 pub type Golden = String;
@@ -69,7 +66,7 @@ fn every_form_has_its_golden_bytes_in_every_version() {
         let form_of = |line: &str| line.split([' ', ':']).next().map(str::to_owned);
         let pinned_forms: Vec<_> = file.lines().map(form_of).collect();
         let mut lines = all_golden(version);
-        let advice = if version <= RELEASED {
+        let advice = if version <= Version::RELEASED {
             lines.retain(|line| pinned_forms.contains(&form_of(line)));
             "it is released: mark what is new with [since], and leave the rest as it is"
         } else {
@@ -85,7 +82,7 @@ fn every_form_has_its_golden_bytes_in_every_version() {
 #[test]
 #[ignore = "rewrites the golden files of unreleased versions: see `make golden`"]
 fn write_golden() {
-    for version in (RELEASED.0 + 1..=Version::NEWEST.0).map(Version) {
+    for version in (Version::RELEASED.0..Version::NEWEST.0).map(|before| Version(before + 1)) {
         fs::write(golden_file(version), all_golden(version).concat()).unwrap();
     }
 }

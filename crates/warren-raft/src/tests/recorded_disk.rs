@@ -2,7 +2,7 @@
 //! state.
 
 use std::fs::{self, File};
-use std::io::BufReader;
+use std::io::Cursor;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,9 +27,9 @@ use warren_net::Secrets;
 use warren_store::{DataDir, Identity, Volume};
 
 use super::fixture;
+use crate::backup::{Backup, backup_file};
 use crate::forms::RaftValue;
 use crate::peer::frames::{frame_with, split_into_pieces};
-use crate::rescue::{Backup, backup_file};
 use crate::storage::{Log, SnapshotData, StateMachine};
 use crate::types::{Entry, Member, SnapshotMeta, Stamped, Types, Vote};
 use crate::{
@@ -141,22 +141,25 @@ pub(crate) fn unpack(version: Version) -> tempfile::TempDir {
 }
 
 #[tokio::test]
-async fn the_first_releases_data_directory_opens_to_its_recorded_state() {
-    let dir = unpack(Version::V1);
-    let node = start(open(&dir.path().join("data"))).await;
-    assert!(state_of(&node).await == recording(Version::V1).1);
+async fn each_releases_data_directory_opens_to_its_recorded_state() {
+    for version in Version::released() {
+        let dir = unpack(version);
+        let node = start(open(&dir.path().join("data"))).await;
+        assert!(state_of(&node).await == recording(version).1, "version {version}");
+    }
 }
 
 #[tokio::test]
-async fn the_first_releases_backup_restores_to_its_recorded_state() {
-    let dir = unpack(Version::V1);
-    let backup = Backup::open(BufReader::new(File::open(dir.path().join("backup")).unwrap())).unwrap();
-    backup
-        .restore(open(&dir.path().join("restored")), ADDRESS.into(), |_, _| unreachable!("it has no groups"))
-        .await
-        .unwrap();
-    let node = start(open(&dir.path().join("restored"))).await;
-    assert!(state_of(&node).await == recording(Version::V1).1);
+async fn each_releases_backup_is_whole_and_restores_to_its_recorded_state() {
+    for version in Version::released() {
+        let dir = unpack(version);
+        let backup = || Backup::open(Cursor::new(fs::read(dir.path().join("backup")).unwrap()));
+        assert_eq!(backup().await.unwrap().verify().await.unwrap().version, version);
+        let disk = open(&dir.path().join("restored"));
+        backup().await.unwrap().restore(disk, ADDRESS.into(), |_, _| unreachable!("it has no groups")).await.unwrap();
+        let node = start(open(&dir.path().join("restored"))).await;
+        assert!(state_of(&node).await == recording(version).1, "version {version}");
+    }
 }
 
 #[tokio::test]

@@ -84,8 +84,10 @@ fn frames(version: Version) -> String {
 }
 
 #[test]
-fn calls_and_replies_are_the_bytes_that_the_first_release_sent() {
-    assert_eq!(frames(Version::V1), fs::read_to_string(fixture(Version::V1, "frames.txt")).unwrap());
+fn calls_and_replies_are_the_bytes_that_each_release_sent() {
+    for version in Version::released() {
+        assert_eq!(frames(version), fs::read_to_string(fixture(version, "frames.txt")).unwrap());
+    }
 }
 
 #[test]
