@@ -38,8 +38,8 @@ test-kubernetes: $(if $(WARREN_OLD_BIN),,$(OLD_RELEASE)) $(VENV)/.installed
 run: quick
 	$(QUICK) serve
 
-cluster: quick $(VENV)/.installed
-	WARREN_BIN=$(or $(WARREN_BIN),$(QUICK)) $(VENV)/python scripts/local_cluster.py
+cluster: quick
+	WARREN_BIN=$(or $(WARREN_BIN),$(QUICK)) python3 scripts/local_cluster.py
 
 demo: quick $(VENV)/.installed
 	WARREN_BIN=$(or $(WARREN_BIN),$(QUICK)) $(VENV)/python scripts/demo.py
