@@ -39,10 +39,10 @@ run: quick
 	$(QUICK) serve
 
 cluster: quick
-	WARREN_BIN=$(or $(WARREN_BIN),$(QUICK)) python3 scripts/local_cluster.py
+	env WARREN_BIN=$(or $(WARREN_BIN),$(QUICK)) python3 scripts/local_cluster.py
 
 demo: quick $(VENV)/.installed
-	WARREN_BIN=$(or $(WARREN_BIN),$(QUICK)) $(VENV)/python scripts/demo.py
+	env WARREN_BIN=$(or $(WARREN_BIN),$(QUICK)) $(VENV)/python scripts/demo.py
 
 docs:
 	scripts/build-docs.sh

@@ -32,7 +32,10 @@ def _report_exits(cluster: Cluster) -> None:
     while watched:
         node = wait_until(lambda: next((n for n in watched if not n.running), None), "an exit", float("inf"))
         watched.remove(node)
-        print(f"\nNode {node.id} exited with status {node.wait_exit()}.\n{node.log_tail(5)}", flush=True)
+        status = node.wait_exit()
+        # A node that was killed has not said why it ended.
+        cause = f"\n{node.log_tail(5)}" if status > 0 else ""
+        print(f"\nNode {node.id} exited with status {status}.{cause}", flush=True)
 
 
 def main() -> int:

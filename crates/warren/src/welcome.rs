@@ -46,7 +46,7 @@ pub fn text(settings: &Settings, listeners: &[(&str, SocketAddr)]) -> String {
     }
     let auth = &settings.auth;
     if auth.default_password.is_none() && auth.default_password_file.is_none() {
-        text += &format!("  Login    {}, with the password guest, unless you have changed it\n", auth.default_user);
+        text += &format!("  Login    {}, with the password guest, if this cluster is new\n", auth.default_user);
     }
     if auth.default_user != "guest" {
         options += &format!(" --user {}", auth.default_user);
