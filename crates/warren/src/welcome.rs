@@ -1,6 +1,6 @@
 //! What a node prints for a person once it is ready: where it is, and what to try next.
 
-use std::io::Write;
+use std::io::{IsTerminal, Write, stdout};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,12 +11,17 @@ use crate::settings::Settings;
 
 const POLL: Duration = Duration::from_millis(50);
 
-/// Waits until the node is ready, and then prints the text on standard output.
+/// Waits until the node is ready, and then shows the text on the terminal. Without one, standard output is often joined
+/// with the log, whose readers expect only its lines, so the text goes into the log.
 pub async fn print_once_ready(broker: Arc<Broker>, text: String) {
     while !broker.is_ready() {
         tokio::time::sleep(POLL).await;
     }
-    write!(std::io::stdout(), "{text}").ok();
+    if stdout().is_terminal() {
+        write!(stdout(), "{text}").ok();
+    } else {
+        text.lines().filter(|line| !line.is_empty()).for_each(|line| tracing::info!("{line}"));
+    }
 }
 
 /// The address at which this machine reaches a listener.

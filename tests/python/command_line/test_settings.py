@@ -144,6 +144,6 @@ def test_a_ready_node_says_where_its_console_is_and_offers_commands_that_work(ma
     (node,) = make_cluster(1).nodes
     node.wait_log("Ctrl-C stops the node")
     assert f"Console  http://{node.host}:{node.ports.http}\n" in node.log()
-    commands = re.findall(rf"^  ({re.escape(str(warren_binary()))} .*)$", node.log(), re.MULTILINE)
+    commands = re.findall(rf"welcome:   ({re.escape(str(warren_binary()))} .*)$", node.log(), re.MULTILINE)
     outputs = [subprocess.check_output(shlex.split(command), env={}, timeout=TIMEOUT_S) for command in commands]
     assert outputs[-1] == b"hello\n"
