@@ -17,6 +17,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import tty
 from dataclasses import asdict, astuple
 from pathlib import Path
 
@@ -80,10 +81,16 @@ class Program:
     def __init__(self, command: list[str], folder: Path, env: dict[str, str], screen: Path) -> None:
         self.screen = screen
         self.read_to = 0
+        display, terminal = os.openpty()
+        tty.setraw(terminal)
         with screen.open("w") as output:
-            self.process = subprocess.Popen(
-                command, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output
-            )
+            # It ends once it has copied all that the command has printed.
+            self.copier = subprocess.Popen(["cat"], stdin=display, stdout=output, stderr=subprocess.DEVNULL)
+        self.process = subprocess.Popen(
+            command, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=terminal, stderr=terminal
+        )
+        os.close(display)
+        os.close(terminal)
 
     def unread(self) -> str:
         return self.screen.read_text(errors="replace")[self.read_to :]
@@ -93,7 +100,7 @@ class Program:
             return re.match(pattern_of(shown), self.unread())
 
         with contextlib.suppress(TimeoutError):
-            wait_until(lambda: found() or self.process.poll() is not None, "the output", READY_TIMEOUT_S)
+            wait_until(lambda: found() or self.copier.poll() is not None, "the output", READY_TIMEOUT_S)
         if not (match := found()):
             pytest.fail("\n".join(["the page shows:", *shown, "but the terminal has:", self.unread()]))
         self.read_to += match.end()
@@ -101,6 +108,7 @@ class Program:
     def stop(self, signum: signal.Signals) -> None:
         self.process.send_signal(signum)
         self.process.wait(TIMEOUT_S)
+        self.copier.wait(TIMEOUT_S)
 
 
 class Reader:

@@ -155,6 +155,7 @@ def test_the_only_replica_of_a_group_moves_before_its_node_is_removed(cluster):
     add_tenant(cluster.nodes[0], "alone", 1, BACKLOG)
     (holder,) = holders(cluster, "alone")
     other = cluster.others(holder)[0]
+    wait_groups(other, "be whole, as that node sees them", lambda groups: groups)
     succeeds(other, "cluster", "remove", str(holder.id))
     holder.wipe()
     assert backlog_of(other, "alone") == BACKLOG
