@@ -3,33 +3,20 @@
 import contextlib
 import http.client
 import json
-import os
 import re
-import shutil
 import subprocess
-import sys
-from pathlib import Path
 from urllib.parse import urlencode
 
-import pytest
-
 from harness.cluster import LOOPBACK, REPOSITORY, free_port
+from harness.programs import installed
 
 DEPLOY = REPOSITORY / "deploy"
 RULES = DEPLOY / "prometheus/alerts.yaml"
 DASHBOARD = DEPLOY / "grafana/warren.json"
 
 
-def program(name):
-    found = shutil.which(name, path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    if not found:
-        missing = f"there is no {name}: run scripts/install-prometheus.sh"
-        pytest.fail(missing) if os.environ.get("CI") == "true" else pytest.skip(missing)
-    return found
-
-
 def promtool(*arguments, text=None):
-    command = [program("promtool"), *arguments]
+    command = [installed("promtool"), *arguments]
     return subprocess.run(command, input=text, capture_output=True, text=True, check=False)
 
 
@@ -78,7 +65,7 @@ def scraping(nodes, directory):
     (directory / RULES.name).write_text(re.sub(r"for: (\d+)m", r"for: \1s", RULES.read_text()))
     port = free_port()
     options = ["--config.file=prometheus.yaml", "--storage.tsdb.path=data", f"--web.listen-address={LOOPBACK}:{port}"]
-    with subprocess.Popen([program("prometheus"), *options, "--log.level=warn"], cwd=directory) as process:
+    with subprocess.Popen([installed("prometheus"), *options, "--log.level=warn"], cwd=directory) as process:
         try:
             yield Prometheus(port)
         finally:
